@@ -1,0 +1,128 @@
+//! Builds the programs and libraries in `fixtures/`, once for each content and set of flags.
+
+use std::{
+    fs,
+    hash::{DefaultHasher, Hash, Hasher},
+    os::unix::fs::{MetadataExt, chown},
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use anyhow::{Context, Result};
+
+use crate::run;
+
+const SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures");
+const CACHE: &str = env!("OUT_DIR");
+
+/// A recipe for an executable or a shared library.
+#[derive(Clone, Debug)]
+pub struct Fixture {
+    sources: Vec<PathBuf>,
+    flags: Vec<String>,
+    shared: bool,
+}
+
+impl Fixture {
+    /// Starts from `source`, a path inside `fixtures/` or an absolute one.
+    ///
+    /// Its extension picks the compiler (`.rs`, `.cpp`, or else C and assembly) and its stem names
+    /// the result. The build is optimised and has debug information.
+    pub fn new(source: impl AsRef<Path>) -> Self {
+        let empty = Self {
+            sources: Vec::new(),
+            flags: Vec::new(),
+            shared: false,
+        };
+        empty.with(source)
+    }
+
+    /// Adds another source file, or a built library to link against.
+    pub fn with(mut self, source: impl AsRef<Path>) -> Self {
+        self.sources.push(Path::new(SOURCES).join(source));
+        self
+    }
+
+    /// Adds compiler flags, which override the defaults.
+    pub fn flags(mut self, flags: &[&str]) -> Self {
+        self.flags.extend(flags.iter().map(|&flag| flag.to_owned()));
+        self
+    }
+
+    /// Builds `libSTEM.so` instead of an executable.
+    pub fn shared(mut self) -> Self {
+        self.shared = true;
+        self
+    }
+
+    /// Returns the path of the built file, which is shared with other callers: copy it to change it.
+    pub fn build(&self) -> Result<PathBuf> {
+        let name = self.file_name()?;
+        let folder = Path::new(CACHE).join(format!("{:016x}", self.digest()?));
+        let built = folder.join(&name);
+        if built.exists() {
+            return Ok(built);
+        }
+
+        let staging = tempfile::tempdir_in(CACHE)?;
+        run(self.compiler().arg("-o").arg(staging.path().join(&name)))?.success()?;
+        // What root builds must stay usable by, and removable for, the owner of the checkout.
+        chown(staging.path(), Some(fs::metadata(CACHE)?.uid()), None)?;
+        // The rename publishes a whole file or nothing, and fails if a parallel build won the race.
+        match fs::rename(staging.path(), &folder) {
+            Err(error) if !built.exists() => {
+                Err(error).with_context(|| format!("cannot create {}", folder.display()))
+            }
+            _ => Ok(built),
+        }
+    }
+
+    fn file_name(&self) -> Result<String> {
+        let stem = self.sources[0]
+            .file_stem()
+            .context("the source has no name")?
+            .display();
+        Ok(if self.shared {
+            format!("lib{stem}.so")
+        } else {
+            stem.to_string()
+        })
+    }
+
+    /// Hashes the recipe, its sources, and the headers that any source may include.
+    fn digest(&self) -> Result<u64> {
+        let mut included = Vec::new();
+        for entry in fs::read_dir(Path::new(SOURCES).join("include"))? {
+            included.push(entry?.path());
+        }
+        included.sort();
+
+        let mut hasher = DefaultHasher::new();
+        format!("{:?}", self.compiler()).hash(&mut hasher);
+        for file in self.sources.iter().chain(&included) {
+            fs::read(file)
+                .with_context(|| format!("cannot read {}", file.display()))?
+                .hash(&mut hasher);
+        }
+        Ok(hasher.finish())
+    }
+
+    fn compiler(&self) -> Command {
+        let extension = self.sources[0].extension().unwrap_or_default();
+        let mut command;
+        if extension == "rs" {
+            command = Command::new(env!("TESTKIT_RUSTC"));
+            command.args(["--edition=2024", "-Copt-level=2", "-g"]);
+            command.args(self.shared.then_some("--crate-type=cdylib"));
+        } else {
+            command = Command::new(if extension == "cpp" { "g++" } else { "gcc" });
+            command.args(["-O2", "-g", "-Wall", "-pthread", "-D_GNU_SOURCE"]);
+            command.arg(format!("-I{SOURCES}/include"));
+            if self.shared {
+                command.args(["-shared", "-fPIC"]);
+            }
+        }
+        command.args(&self.sources).args(&self.flags);
+        command
+    }
+}
