@@ -1,1 +1,4 @@
 //! tracer.
+
+pub mod resolve;
+pub mod target;

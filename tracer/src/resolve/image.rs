@@ -1,0 +1,135 @@
+//! The objects of one process, and what lies at its addresses.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use anyhow::Result;
+use object::elf::PT_LOAD;
+
+use super::frames::Extent;
+use super::loaded::{self, Loaded};
+use super::object::{Object, Objects};
+use crate::target::Process;
+
+/// How the files of the C library and of its loader are named, in glibc and musl.
+const C_LIBRARY: [&str; 8] = [
+    "libc.so",
+    "libc-2.",
+    "libpthread.so",
+    "libpthread-2.",
+    "ld.so",
+    "ld-2.",
+    "ld-linux",
+    "ld-musl",
+];
+
+/// The objects that a process had loaded at one moment.
+#[derive(Debug)]
+pub struct Image {
+    pub(super) process: Arc<Process>,
+    /// The executable, then the libraries in search order.
+    pub(super) loaded: Vec<Loaded>,
+    /// Every segment in address order, with its object's index in `loaded`.
+    segments: Vec<(Range<u64>, usize)>,
+}
+
+impl Image {
+    /// Looks at what `process` has loaded by now. It may be stopped anywhere after its `exec`.
+    pub fn of(process: &Arc<Process>, objects: &mut Objects) -> Result<Self> {
+        let loaded = loaded::all(process, objects)?;
+        let mut segments: Vec<_> = (loaded.iter().enumerate())
+            .flat_map(|(index, it)| it.segments(PT_LOAD).map(move |range| (range, index)))
+            .collect();
+        segments.sort_unstable_by_key(|(range, _)| (range.start, range.end));
+        Ok(Self {
+            process: Arc::clone(process),
+            loaded,
+            segments,
+        })
+    }
+
+    /// The executable, then the libraries in the order in which symbols are looked up.
+    pub fn objects(&self) -> impl Iterator<Item = &Arc<Object>> {
+        self.loaded.iter().map(|loaded| &loaded.object)
+    }
+
+    /// The object and the file offset of the code at `address`.
+    pub fn locate(&self, address: u64) -> Option<(&Arc<Object>, u64)> {
+        let (loaded, _) = self.place(address)?;
+        Some((&loaded.object, loaded.code_offset(address)?))
+    }
+
+    /// The file's bytes, which no breakpoint alters, from `address` to the end of its executable
+    /// segment.
+    pub fn code(&self, address: u64) -> Option<&[u8]> {
+        let (loaded, address) = self.place(address)?;
+        let elf = &loaded.object.elf;
+        let is_code = elf.segment_at(address)?.is_executable();
+        elf.bytes_at(address).filter(|_| is_code)
+    }
+
+    /// The file's bytes from `address` to the end of its segment, if that is not writable.
+    pub fn constant(&self, address: u64) -> Option<&[u8]> {
+        let (loaded, address) = self.place(address)?;
+        let elf = &loaded.object.elf;
+        let is_constant = !elf.segment_at(address)?.is_writable();
+        elf.bytes_at(address).filter(|_| is_constant)
+    }
+
+    /// The piece of a function around `address`, by its unwind entry or else by its symbol's size.
+    pub fn extent(&self, address: u64) -> Option<Extent> {
+        let (loaded, address) = self.place(address)?;
+        let mut extent = loaded.object.extent(address)?;
+        extent.range = loaded.to_process(extent.range.start)..loaded.to_process(extent.range.end);
+        Some(extent)
+    }
+
+    /// Whether `address` is in one of the linker's stubs that jump through the GOT.
+    pub fn is_plt(&self, address: u64) -> bool {
+        self.place(address).is_some_and(|(loaded, address)| {
+            let sections = &loaded.object.got().plt;
+            sections.iter().any(|section| section.contains(&address))
+        })
+    }
+
+    /// The raw name of the function that starts at `address`. Of aliases, the shortest global one.
+    pub fn name_at(&self, address: u64) -> Option<&str> {
+        let (loaded, address) = self.place(address)?;
+        loaded.object.name_at(address)
+    }
+
+    /// The address of every function with this raw name, in search order.
+    pub fn definitions(&self, raw_name: &str) -> Vec<u64> {
+        let mut addresses = Vec::new();
+        for loaded in &self.loaded {
+            let symbols = loaded.object.functions_named(raw_name);
+            for address in symbols.filter_map(|symbol| self.implementation(loaded, &symbol)) {
+                if !addresses.contains(&address) {
+                    addresses.push(address);
+                }
+            }
+        }
+        addresses
+    }
+
+    /// Whether the program may call this function: an object other than the C library imports it,
+    /// or it is linked into the executable.
+    pub fn uses(&self, raw_name: &str) -> bool {
+        let is_c_library =
+            |object: &Object| C_LIBRARY.iter().any(|it| object.name().starts_with(it));
+        let mut executable = self.objects().take(1);
+        self.objects()
+            .any(|it| !is_c_library(it) && it.imports(raw_name))
+            || executable.any(|it| it.functions_named(raw_name).next().is_some())
+    }
+
+    /// The object that holds `address`, and the address in that object's terms.
+    pub(super) fn place(&self, address: u64) -> Option<(&Loaded, u64)> {
+        let after = self.segments.partition_point(|(it, _)| it.start <= address);
+        let (range, index) = self.segments[..after].last()?;
+        let loaded = &self.loaded[*index];
+        range
+            .contains(&address)
+            .then(|| (loaded, loaded.to_file(address)))
+    }
+}

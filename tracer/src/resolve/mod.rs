@@ -1,0 +1,30 @@
+//! From names to addresses: the ELF objects that a target has loaded, and the functions in them.
+//!
+//! An [`Object`] is a file, and speaks of the addresses that it was linked for. An [`Image`] places
+//! objects in one process, and speaks of that process's addresses, as does everything public here.
+
+mod binding;
+mod debug_file;
+mod demangle;
+mod elf;
+mod find;
+mod frames;
+mod function;
+mod got;
+mod image;
+mod loaded;
+mod nearest;
+mod object;
+mod path;
+mod pattern;
+mod sieve;
+mod symbols;
+#[cfg(test)]
+mod tests;
+
+pub use self::binding::Slot;
+pub use self::frames::Extent;
+pub use self::function::{Entry, EntryKind, Function};
+pub use self::image::Image;
+pub use self::object::{Object, ObjectId, Objects};
+pub use self::pattern::{Pattern, PatternError};

@@ -1,0 +1,176 @@
+//! Symbol tables, searched where they lie in the file.
+
+use std::ops::Range;
+
+use memchr::{memchr, memchr2, memmem, memrchr};
+use object::elf::{self, Sym64};
+use object::read::elf::{SectionHeader, Sym};
+use object::{LittleEndian as LE, SectionIndex};
+
+use super::elf::{Elf, span};
+
+/// One entry of a symbol table. Its name is read only on demand, since that touches another page.
+#[derive(Clone, Copy)]
+pub struct Symbol<'a> {
+    entry: &'a Sym64<LE>,
+    strings: &'a [u8],
+    /// Tells apart the source files of local symbols; `None` for a symbol of the whole object.
+    pub unit: Option<usize>,
+}
+
+impl<'a> Symbol<'a> {
+    /// The raw name, without the `@VERSION` that `.symtab` may append.
+    pub fn name(&self) -> &'a str {
+        let rest = self.strings.get(self.name_offset()..).unwrap_or_default();
+        let end = memchr2(0, b'@', rest).unwrap_or(0);
+        str::from_utf8(&rest[..end]).unwrap_or_default()
+    }
+
+    pub fn address(&self) -> u64 {
+        self.entry.st_value(LE)
+    }
+
+    pub fn addresses(&self) -> Range<u64> {
+        span(self.address(), self.entry.st_size(LE))
+    }
+
+    pub fn is_local(&self) -> bool {
+        self.entry.is_local()
+    }
+
+    pub fn is_import(&self) -> bool {
+        self.entry.is_undefined(LE)
+    }
+
+    /// Whether this defines a function, directly or as an IFUNC.
+    pub fn is_function(&self) -> bool {
+        !self.is_import() && (self.entry.st_type() == elf::STT_FUNC || self.is_ifunc())
+    }
+
+    /// Whether the address is not the function's, but that of a resolver that chooses it.
+    pub fn is_ifunc(&self) -> bool {
+        self.entry.st_type() == elf::STT_GNU_IFUNC
+    }
+
+    /// Orders aliases from the best known: `malloc` before `__libc_malloc`.
+    pub fn obscurity(&self) -> (bool, usize, &'a str) {
+        (self.is_local(), self.name().len(), self.name())
+    }
+
+    fn name_offset(&self) -> usize {
+        self.entry.st_name(LE) as usize
+    }
+}
+
+/// A `.symtab` or a `.dynsym`, with its strings.
+#[derive(Clone, Copy)]
+pub struct Table<'a> {
+    entries: &'a [Sym64<LE>],
+    strings: &'a [u8],
+}
+
+impl<'a> Table<'a> {
+    /// The table of one `SHT_*` kind.
+    pub fn of(elf: &'a Elf, kind: u32) -> Option<Self> {
+        let section = elf.section_of_kind(kind)?;
+        let strings = SectionIndex(section.sh_link(LE) as usize);
+        let strings = elf.sections().section(strings).ok()?;
+        Some(Self {
+            entries: section.data_as_array(LE, elf.bytes()).ok()?,
+            strings: strings.data(LE, elf.bytes()).ok()?,
+        })
+    }
+
+    /// The symbol at `index`, without its unit.
+    pub fn get(self, index: usize) -> Option<Symbol<'a>> {
+        Some(self.symbol(self.entries.get(index)?, None))
+    }
+
+    pub fn iter(self) -> impl Iterator<Item = Symbol<'a>> {
+        let mut unit = None;
+        self.entries.iter().enumerate().map(move |(index, entry)| {
+            // GNU ld lists the hidden symbols of all units after a file symbol with no name.
+            if entry.st_type() == elf::STT_FILE {
+                unit = (entry.st_name(LE) != 0).then_some(index);
+            }
+            self.symbol(entry, unit.filter(|_| entry.is_local()))
+        })
+    }
+
+    /// The symbols with `text` in their name, by one pass over the strings.
+    pub fn containing(self, text: &str) -> impl Iterator<Item = Symbol<'a>> + use<'a> {
+        let starts = self.name_starts(text);
+        let worth_a_look = if starts.is_empty() { 0 } else { usize::MAX };
+        self.iter().take(worth_a_look).filter(move |symbol| {
+            let offset = symbol.name_offset();
+            let candidate = starts.partition_point(|range| range.end <= offset);
+            starts.get(candidate).is_some_and(|it| it.start <= offset)
+        })
+    }
+
+    /// The offsets at which a name containing `text` can start. They are ranges because linkers
+    /// store a name that is the tail of another inside that one.
+    fn name_starts(self, text: &str) -> Vec<Range<usize>> {
+        if text.is_empty() {
+            return std::iter::once(0..self.strings.len()).collect();
+        }
+        let (forwards, backwards) = (memmem::Finder::new(text), memmem::FinderRev::new(text));
+        let mut starts = Vec::new();
+        let mut done = 0;
+        while let Some(hit) = forwards.find(&self.strings[done..]) {
+            let (before, after) = self.strings[done..].split_at(hit);
+            let after = &after[..memchr(0, after).unwrap_or(after.len())];
+            let first = memrchr(0, before).map_or(0, |nul| nul + 1);
+            let last = hit + backwards.rfind(after).unwrap_or(0);
+            starts.push(done + first..done + last + 1);
+            done += hit + after.len().max(1);
+        }
+        starts
+    }
+
+    fn symbol(self, entry: &'a Sym64<LE>, unit: Option<usize>) -> Symbol<'a> {
+        Symbol {
+            entry,
+            strings: self.strings,
+            unit,
+        }
+    }
+}
+
+/// The functions of an object's tables in address order, IFUNCs apart.
+pub struct AddressIndex(Vec<Place>);
+
+/// Where a function starts, and where its symbol is.
+struct Place {
+    address: u64,
+    table: u32,
+    index: u32,
+}
+
+impl AddressIndex {
+    pub fn new(tables: &[Table]) -> Self {
+        let mut places = Vec::new();
+        for (symbols, table) in tables.iter().zip(0..) {
+            let symbols = symbols.iter().zip(0..);
+            let functions = symbols.filter(|(it, _)| it.is_function() && !it.is_ifunc());
+            places.extend(functions.map(|(symbol, index)| Place {
+                address: symbol.address(),
+                table,
+                index,
+            }));
+        }
+        places.sort_unstable_by_key(|place| place.address);
+        Self(places)
+    }
+
+    /// The functions that start at or before `address`, nearest first.
+    pub fn down_from<'a>(
+        &self,
+        address: u64,
+        tables: Vec<Table<'a>>,
+    ) -> impl Iterator<Item = Symbol<'a>> {
+        let end = self.0.partition_point(|place| place.address <= address);
+        let places = self.0[..end].iter().rev();
+        places.filter_map(move |it| tables.get(it.table as usize)?.get(it.index as usize))
+    }
+}
