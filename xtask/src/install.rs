@@ -6,6 +6,20 @@ use anyhow::{Context, Result};
 
 use crate::shell::{self, Run};
 
+/// What the tests build their targets with, and the real programs that they trace.
+pub const TESTS: &[&str] = &[
+    "binutils",
+    "ceph-common",
+    "ceph-mon",
+    "ceph-osd",
+    "ceph-osd-dbg",
+    "g++",
+    "libboost-context-dev",
+];
+
+/// What the benchmarks build their target with, and the tools that they compare tracer to.
+pub const BENCHMARKS: &[&str] = &["bpftrace", "g++", "libbpf-tools"];
+
 /// What bpf-linker is built against.
 pub const LLVM: &[&str] = &["llvm-22-dev"];
 

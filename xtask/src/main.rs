@@ -1,9 +1,15 @@
 //! The project's chores, run as `cargo xtask TASK`.
 
+mod artifact;
+mod bench;
+mod demo;
 mod ebpf;
 mod install;
+mod lint;
 mod shell;
+mod test;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -19,6 +25,23 @@ enum Task {
         #[arg(long)]
         check: bool,
     },
+    /// Install what the tests need, and run them all
+    Test {
+        /// Run only the tests whose names contain this
+        filter: Option<String>,
+    },
+    /// Check formatting and lints, in the BPF programs too
+    Lint,
+    /// Trace a small storage-like workload and print the report
+    Demo,
+    /// Measure tracer beside funclatency, bpftrace and an empty BPF program
+    Bench {
+        /// Run only this case
+        case: Option<bench::Case>,
+    },
+    /// The part of `bench` that runs as root
+    #[command(hide = true)]
+    Measure { case: bench::Case, tracer: PathBuf },
 }
 
 impl Task {
@@ -26,6 +49,11 @@ impl Task {
         match self {
             Self::BuildEbpf { check: true } => ebpf::check(),
             Self::BuildEbpf { check: false } => ebpf::build(),
+            Self::Test { filter } => test::run(filter.as_deref()),
+            Self::Lint => lint::run(),
+            Self::Demo => demo::run(),
+            Self::Bench { case } => bench::run(case),
+            Self::Measure { case, tracer } => bench::measure(case, &tracer),
         }
     }
 }

@@ -9,6 +9,11 @@ use anyhow::{Context, Result};
 
 use crate::shell::{self, Run};
 
+pub use toolchain::cargo;
+
+/// The object with the program that does nothing, from the top of the checkout.
+pub const EMPTY: &str = "xtask/bpf/empty.o";
+
 const TARGET: &str = "bpfel-unknown-none";
 
 /// The compiler flags that shape the objects. Debug info would bring BTF, which nothing reads.
@@ -19,17 +24,14 @@ const FLAGS: &[&str] = &[
 ];
 
 /// Each binary of `tracer-ebpf`, and where its object is committed.
-const OBJECTS: &[(&str, &str)] = &[
-    ("probes", "tracer/bpf/probes-x86_64.o"),
-    ("empty", "xtask/bpf/empty.o"),
-];
+const OBJECTS: &[(&str, &str)] = &[("probes", "tracer/bpf/probes-x86_64.o"), ("empty", EMPTY)];
 
 /// Rebuilds the objects and their digests.
 pub fn build() -> Result<()> {
     toolchain::install_linker()?;
     // Taken first, so that an edit during the build leaves the objects marked as stale.
     let sources = digest::of_sources(shell::workspace(), FLAGS)?;
-    toolchain::cargo("build")?.run()?;
+    cargo("build")?.run()?;
 
     for (binary, path) in OBJECTS {
         let built = toolchain::target_dir()

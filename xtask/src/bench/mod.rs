@@ -1,0 +1,77 @@
+//! Runs the benchmarks and prints their results as Markdown.
+//!
+//! A case is a file in `cases/` that returns a [`Section`], and a variant of [`Case`].
+
+mod caller;
+mod cases;
+mod machine;
+mod section;
+mod tools;
+
+use std::env;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use clap::ValueEnum;
+
+use crate::shell::{self, Run};
+use crate::{artifact, install};
+use section::Section;
+
+/// One benchmark.
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Case {
+    /// What each tool adds to a call, by the shape of the function
+    Cost,
+    /// How long each tool says that a near-empty function takes
+    Accuracy,
+    /// Lost records and memory while every core calls flat out
+    Flood,
+    /// The collector alone, without the kernel
+    Collector,
+}
+
+impl Case {
+    fn measure(self, tracer: &Path) -> Result<Section> {
+        match self {
+            Self::Cost => cases::cost::measure(tracer),
+            Self::Accuracy => cases::accuracy::measure(tracer),
+            Self::Flood => cases::flood::measure(tracer),
+            Self::Collector => cases::collector::measure(),
+        }
+    }
+
+    fn needs_root(self) -> bool {
+        !matches!(self, Self::Collector)
+    }
+}
+
+/// Builds as the user, and then runs `only` or else every case. A missed goal is not an error.
+pub fn run(only: Option<Case>) -> Result<()> {
+    install::packages(install::BENCHMARKS)?;
+    let tracer = artifact::tracer()?;
+    caller::build()?;
+
+    println!("{}\n", machine::describe()?);
+    for &case in only
+        .as_ref()
+        .map_or(Case::value_variants(), std::slice::from_ref)
+    {
+        if case.needs_root() {
+            let name = case.to_possible_value().context("the case has no name")?;
+            shell::as_root(env::current_exe()?)?
+                .args(["measure", name.get_name()])
+                .arg(&tracer)
+                .run()?;
+        } else {
+            measure(case, &tracer)?;
+        }
+    }
+    Ok(())
+}
+
+/// Runs `case` in this process and prints its section.
+pub fn measure(case: Case, tracer: &Path) -> Result<()> {
+    println!("{}", case.measure(tracer)?);
+    Ok(())
+}

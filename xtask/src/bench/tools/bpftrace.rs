@@ -1,0 +1,49 @@
+//! Drives bpftrace and reads its histogram.
+
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use serde_json::Value;
+
+use super::{Claim, Nanoseconds, peer};
+use crate::bench::caller::{Caller, Shape, Timing};
+
+pub fn trace(caller: &mut Caller, shape: Shape) -> Result<(Timing, Claim)> {
+    let function = format!("{}:{}", caller.program().display(), shape.symbol);
+    // bpftrace relays the first tick only once every probe is attached.
+    let script = format!(
+        r#"uprobe:{function} {{ @start[tid] = nsecs; }}
+           uretprobe:{function} /@start[tid]/ {{
+               @ns = hist(nsecs - @start[tid]);
+               delete(@start[tid]);
+           }}
+           interval:ms:100 {{ printf("tick"); }}"#
+    );
+    let mut command = Command::new("bpftrace");
+    command.args([
+        "-f",
+        "json",
+        "-B",
+        "line",
+        "-p",
+        &caller.pid().to_string(),
+        "-e",
+        &script,
+    ]);
+    let (timing, output) = peer::during(&mut command, "tick", || caller.time(shape))?;
+    let claim = output.lines().find_map(parse);
+    Ok((
+        timing,
+        claim.with_context(|| format!("no histogram in:\n{output}"))?,
+    ))
+}
+
+fn parse(line: &str) -> Option<Claim> {
+    let message: Value = serde_json::from_str(line).ok()?;
+    let bucket = |bucket: &Value| {
+        let (low, high) = (bucket["min"].as_u64()?, bucket["max"].as_u64()?);
+        Some((Nanoseconds { low, high }, bucket["count"].as_u64()?))
+    };
+    let buckets = message["data"]["@ns"].as_array()?;
+    Claim::from_histogram(&buckets.iter().filter_map(bucket).collect::<Vec<_>>())
+}
