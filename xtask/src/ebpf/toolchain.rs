@@ -69,12 +69,12 @@ fn rustflags(sysroot: &Path) -> Vec<String> {
         .or_else(|| Some(env::home_dir()?.join(".cargo")));
     // The last match wins, and a private sysroot lies inside the checkout.
     let folders = [
-        (Some(shell::workspace()), "tracer"),
+        (Some(shell::workspace()), "."),
         (cargo_home.as_deref(), "cargo"),
         (Some(sysroot), "rust"),
     ];
     let remaps = folders.into_iter().filter_map(|(folder, name)| {
-        Some(format!("--remap-path-prefix={}=/{name}", folder?.display()))
+        Some(format!("--remap-path-prefix={}={name}", folder?.display()))
     });
     FLAGS
         .iter()
