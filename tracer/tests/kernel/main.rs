@@ -1,0 +1,18 @@
+//! Black-box tests that trace real processes with known answers, and therefore need root.
+//!
+//! The targets are in `testkit/fixtures`. Each checks its own results, so every test here also
+//! shows that tracing left the target unharmed.
+
+mod ceph;
+mod commands;
+mod containers;
+mod control_flow;
+mod debug_files;
+mod fibers;
+mod metrics;
+mod names;
+mod recursion;
+mod run;
+mod support;
+mod threads;
+mod unwinding;
