@@ -16,7 +16,7 @@ pub fn find(stripped: &Elf, process: &Process) -> Option<Elf> {
         .find_map(|file| of_build(&file, build_id))
 }
 
-pub(super) fn of_build(file: &File, build_id: &[u8]) -> Option<Elf> {
+pub fn of_build(file: &File, build_id: &[u8]) -> Option<Elf> {
     Elf::map(file)
         .ok()
         .filter(|debug| debug.build_id() == Some(build_id))

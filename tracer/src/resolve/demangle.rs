@@ -11,6 +11,7 @@ use super::path::split_signature;
 /// Back-references let a short symbol stand for an exponentially long name.
 const MAX_LENGTH: usize = 1 << 16;
 const MAX_DEPTH: u32 = 192;
+const MAX_NAME_ENDS: usize = 32;
 
 /// What a symbol is to its source function.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -92,7 +93,9 @@ impl Demangled {
             Some((stem, number)) if number.parse::<u64>().is_ok() => stem,
             _ => symbol,
         };
-        let text = rust(symbol).or_else(|| cpp(symbol));
+        let text = rust(symbol)
+            .or_else(|| cpp(symbol))
+            .or_else(|| cpp_name_alone(symbol));
         let (name, signature) = text.as_deref().map_or((symbol, ""), split_signature);
         Self {
             name: name.replace(char::is_control, "?"),
@@ -124,6 +127,14 @@ fn cpp(symbol: &str) -> Option<String> {
     let mut text = Capped::default();
     parsed.structured_demangle(&mut text, &style).ok()?;
     Some(text.0)
+}
+
+/// The demangler gives up on some of the expressions that types can hold. The name comes before
+/// the types and ends in an `E`, so it can still be read.
+fn cpp_name_alone(symbol: &str) -> Option<String> {
+    let mut ends = symbol.match_indices('E').take(MAX_NAME_ENDS);
+    let text = ends.find_map(|(end, _)| cpp(&symbol[..=end]))?;
+    Some(split_signature(&text).0.to_owned())
 }
 
 /// Text that refuses to grow beyond `MAX_LENGTH`.

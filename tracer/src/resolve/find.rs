@@ -30,10 +30,14 @@ impl Image {
     }
 
     fn find_in(&self, loaded: &Loaded, pattern: &Pattern) -> Vec<Function> {
+        let needle = pattern.sieve.needle();
         let mut verdicts = HashMap::new();
         let mut matched = Vec::new();
-        for symbol in loaded.object.functions_containing(pattern.sieve.needle()) {
+        for symbol in loaded.object.functions_containing(needle) {
             let (stem, role) = origin(symbol.name());
+            if !pattern.may_match(&stem) {
+                continue;
+            }
             let verdict = verdicts
                 .entry(stem)
                 .or_insert_with_key(|it| pattern.matches(it));
@@ -65,13 +69,14 @@ impl Image {
             }
         }
         // Clones and cold parts are named after whichever alias the compiler saw.
-        let symbols = || loaded.object.functions().filter(|it| !it.is_ifunc());
-        for symbol in symbols() {
+        for symbol in loaded.object.functions().filter(|it| !it.is_ifunc()) {
             families.note_alias(loaded.to_process(symbol.address()), &symbol);
         }
-        for symbol in symbols() {
+        let is_common = families.by_stem.keys().all(|stem| stem.contains(needle));
+        let common = if is_common { needle } else { "" };
+        for symbol in loaded.object.functions_containing(common) {
             let (stem, role) = origin(symbol.name());
-            if role != MAIN {
+            if role != MAIN && !symbol.is_ifunc() {
                 let is_wanted = verdicts.get(&stem) == Some(&true);
                 let address = loaded.to_process(symbol.address());
                 families.adopt(stem, symbol.unit, (address, role), is_wanted);

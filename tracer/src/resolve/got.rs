@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use object::read::elf::{Rela, SectionHeader, Version, VersionTable};
-use object::{LittleEndian as LE, SymbolIndex, elf};
+use object::{LittleEndian as LE, SymbolIndex, U32, elf};
 
 use super::elf::{Elf, Header};
 use super::symbols::{Symbol, Table};
@@ -84,25 +84,37 @@ pub fn version(elf: &Elf, index: usize) -> Option<Version<'_>> {
 
 /// The symbol that the loader would take from this file for a name and a version.
 pub fn export<'a>(elf: &'a Elf, name: &str, wanted: Option<&Version>) -> Option<Symbol<'a>> {
-    let (sections, bytes, name) = (elf.sections(), elf.bytes(), name.as_bytes());
-    let symbols = sections.symbols(LE, bytes, elf::SHT_DYNSYM).ok()?;
-    let look_up = |wanted, versions: &VersionTable<'a, Header>| {
-        let found = if let Some((table, _)) = sections.gnu_hash(LE, bytes).ok()? {
-            table.find(LE, name, elf::gnu_hash(name), wanted, &symbols, versions)
-        } else {
-            let (table, _) = sections.hash(LE, bytes).ok()??;
-            table.find(LE, name, elf::hash(name), wanted, &symbols, versions)
-        };
-        found.map(|(index, _)| index.0)
+    let symbols = Table::of(elf, elf::SHT_DYNSYM)?;
+    let chain = hash_chain(elf, name).unwrap_or(0..usize::MAX);
+    chain
+        .map_while(|index| Some((index, symbols.get(index)?)))
+        .filter(|(_, symbol)| !symbol.is_import() && !symbol.is_local() && symbol.name() == name)
+        // A definition with no version satisfies any: that is how a preloaded `malloc` wins.
+        .find(|&(index, _)| {
+            version(elf, index).is_none() || versions(elf).matches(LE, SymbolIndex(index), wanted)
+        })
+        .map(|(_, symbol)| symbol)
+}
+
+/// The dynamic symbols that share a bucket of `.gnu.hash` with `name`. The `object` crate's own
+/// lookup can panic on a damaged table.
+fn hash_chain(elf: &Elf, name: &str) -> Option<Range<usize>> {
+    let section = elf.section_of_kind(elf::SHT_GNU_HASH)?;
+    let words: &[U32<LE>] = section.data_as_array(LE, elf.bytes()).ok()?;
+    let (header, rest) = words.split_first_chunk()?;
+    let [buckets, first_hashed, bloom_words, _] = header.map(|word| word.get(LE) as usize);
+    let (buckets, hashes) = rest.get(2 * bloom_words..)?.split_at_checked(buckets)?;
+    let bucket = (elf::gnu_hash(name.as_bytes()) as usize).checked_rem(buckets.len())?;
+    let start = buckets[bucket].get(LE) as usize;
+    let Some(skipped) = start.checked_sub(first_hashed) else {
+        return Some(0..0);
     };
-    // Most files lack the name, which shows without parsing their versions.
-    look_up(None, &VersionTable::default())?;
-    let versions = versions(elf);
-    // A definition with no version satisfies any: that is how a preloaded `malloc` wins.
-    let unversioned = || look_up(None, &versions).filter(|&index| version(elf, index).is_none());
-    let index = look_up(wanted, &versions).or_else(unversioned)?;
-    let symbol = Table::of(elf, elf::SHT_DYNSYM)?.get(index)?;
-    (!symbol.is_import()).then_some(symbol)
+    // The lowest bit of a hash marks the end of its chain.
+    let last = hashes
+        .iter()
+        .skip(skipped)
+        .position(|hash| hash.get(LE) & 1 == 1)?;
+    Some(start..start + last + 1)
 }
 
 fn versions(elf: &Elf) -> VersionTable<'_, Header> {

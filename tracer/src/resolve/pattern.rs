@@ -94,6 +94,11 @@ impl Pattern {
         })
     }
 
+    /// A quick test that every symbol that [`Self::matches`] passes.
+    pub(super) fn may_match(&self, symbol: &str) -> bool {
+        self.symbol == symbol || self.sieve.passes(symbol)
+    }
+
     /// Whether this names the source function with the raw name `symbol`.
     pub(super) fn matches(&self, symbol: &str) -> bool {
         if is_mangled(&self.symbol) {
@@ -101,9 +106,6 @@ impl Pattern {
         }
         if self.symbol == symbol {
             return true;
-        }
-        if !self.sieve.passes(symbol) {
-            return false;
         }
         let Demangled { name, signature } = Demangled::of(symbol);
         let path = Path::parse(&name);

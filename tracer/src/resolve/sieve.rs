@@ -5,7 +5,8 @@ use super::path::{Component, Path, is_identifier_char};
 
 /// Words that a demangled name can contain although its symbol does not.
 const UNSPELLED: &str = "std allocator basic_string basic_istream basic_ostream basic_iostream \
-    char_traits bool str u8 u16 u32 u64 u128 usize i8 i16 i32 i64 i128 isize f32 f64";
+    string istream ostream iostream \
+    bool str u8 u16 u32 u64 u128 usize i8 i16 i32 i64 i128 isize f32 f64";
 
 /// Tests that the symbol of any function with a given name passes.
 #[derive(Clone, Debug, Default)]
@@ -63,11 +64,10 @@ fn spelled_words(component: &Component) -> impl Iterator<Item = &str> {
     let name = component.name.as_str();
     let is_plain = name.is_ascii() && !name.starts_with("operator") && !name.contains(['{', '(']);
     let is_glob = component.is_glob();
-    let may_be_unspelled = move |word: &str| match is_glob {
-        true => UNSPELLED.contains(word) || "operator".contains(word) || word.contains("operator"),
-        false => UNSPELLED
-            .split(' ')
-            .any(|it| it.trim_start_matches("basic_") == word || it == word),
+    // A glob does not see into the abbreviations, or `*alloc*` would have to demangle everything.
+    let may_be_unspelled = move |word: &str| {
+        UNSPELLED.split(' ').any(|it| it == word)
+            || is_glob && "operatornew operatordelete".contains(word)
     };
     name.split(|c| !is_identifier_char(c))
         .filter(move |word| is_plain && !word.is_empty() && !may_be_unspelled(word))

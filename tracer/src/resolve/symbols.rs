@@ -101,10 +101,18 @@ impl<'a> Table<'a> {
     pub fn containing(self, text: &str) -> impl Iterator<Item = Symbol<'a>> + use<'a> {
         let starts = self.name_starts(text);
         let worth_a_look = if starts.is_empty() { 0 } else { usize::MAX };
+        // Names lie in no useful order, so a coarse map saves most of the binary searches.
+        const BLOCK: usize = 64;
+        let mut has_start = vec![false; self.strings.len() / BLOCK + 1];
+        for range in &starts {
+            has_start[range.start / BLOCK..=range.end / BLOCK].fill(true);
+        }
         self.iter().take(worth_a_look).filter(move |symbol| {
             let offset = symbol.name_offset();
-            let candidate = starts.partition_point(|range| range.end <= offset);
-            starts.get(candidate).is_some_and(|it| it.start <= offset)
+            has_start.get(offset / BLOCK) == Some(&true) && {
+                let candidate = starts.partition_point(|range| range.end <= offset);
+                starts.get(candidate).is_some_and(|it| it.start <= offset)
+            }
         })
     }
 

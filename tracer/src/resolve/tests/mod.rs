@@ -1,0 +1,45 @@
+//! Resolution in real processes, which print where their functions are.
+
+mod linking;
+mod names;
+mod patterns;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::Result;
+use testkit::Target;
+
+use super::{Function, Image, Objects};
+use crate::target::Process;
+
+fn image_of(pid: u32) -> Result<Image> {
+    Image::of(&Arc::new(Process::open(pid)?), &mut Objects::default())
+}
+
+fn start(program: impl AsRef<Path>) -> Result<(Target, Image)> {
+    let target = Target::start(program)?;
+    let image = image_of(target.pid())?;
+    Ok((target, image))
+}
+
+fn find(image: &Image, pattern: &str) -> Vec<Function> {
+    image.find(&pattern.parse().unwrap())
+}
+
+#[track_caller]
+fn only(image: &Image, pattern: &str) -> Function {
+    let found = find(image, pattern);
+    assert_eq!(found.len(), 1, "{pattern} matches {found:#?}");
+    found[0].clone()
+}
+
+#[test]
+fn images_can_move_between_threads() {
+    fn is_send(_: impl Send) {}
+    let image = image_of(std::process::id()).unwrap();
+    let own = only(&image, "tests::images_can_move_between_threads");
+    let address = images_can_move_between_threads as fn() as usize;
+    assert_eq!(own.entries[0].address, address as u64);
+    is_send((image, own, Objects::default()));
+}
