@@ -1,4 +1,15 @@
-//! tracer.
+//! Per-call distributions of time and hardware counters from a running process.
+//!
+//! The modules are the path of the data, and each depends only on those before it:
+//! [`target`], [`resolve`], [`plan`], [`metric`], [`attach`], [`collect`], [`report`].
+//! [`trace`] drives them for a live process, and [`cli`] is the command line.
 
+pub mod attach;
+pub mod cli;
+pub mod collect;
+pub mod metric;
+pub mod plan;
+pub mod report;
 pub mod resolve;
 pub mod target;
+pub mod trace;

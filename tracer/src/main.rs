@@ -1,2 +1,5 @@
-//! Tasks.
-fn main() {}
+//! The `tracer` program.
+
+fn main() -> std::process::ExitCode {
+    tracer::cli::main()
+}

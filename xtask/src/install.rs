@@ -15,6 +15,7 @@ pub const TESTS: &[&str] = &[
     "ceph-osd-dbg",
     "g++",
     "libboost-context-dev",
+    "xz-utils",
 ];
 
 /// What the benchmarks build their target with, and the tools that they compare tracer to.

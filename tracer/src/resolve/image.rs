@@ -29,6 +29,7 @@ pub struct Image {
     pub(super) process: Arc<Process>,
     /// The executable, then the libraries in search order.
     pub(super) loaded: Vec<Loaded>,
+    is_loading: bool,
     /// Every segment in address order, with its object's index in `loaded`.
     segments: Vec<(Range<u64>, usize)>,
 }
@@ -42,6 +43,9 @@ impl Image {
             .collect();
         segments.sort_unstable_by_key(|(range, _)| (range.start, range.end));
         Ok(Self {
+            is_loading: loaded
+                .first()
+                .is_some_and(|executable| loaded::is_loading(executable, process)),
             process: Arc::clone(process),
             loaded,
             segments,
@@ -51,6 +55,11 @@ impl Image {
     /// The executable, then the libraries in the order in which symbols are looked up.
     pub fn objects(&self) -> impl Iterator<Item = &Arc<Object>> {
         self.loaded.iter().map(|loaded| &loaded.object)
+    }
+
+    /// Whether the dynamic loader had yet to start, or was in the middle of its work.
+    pub fn is_loading(&self) -> bool {
+        self.is_loading
     }
 
     /// The object and the file offset of the code at `address`.

@@ -9,7 +9,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use object::elf::{DT_DEBUG, PT_DYNAMIC, PT_LOAD};
+use object::elf::{DT_DEBUG, PT_DYNAMIC, PT_INTERP, PT_LOAD};
 use procfs::process::{MMPermissions, MMapPath, MemoryMap};
 
 use super::object::{Object, Objects};
@@ -17,6 +17,7 @@ use crate::target::Process;
 
 // Field offsets in the `r_debug` and `link_map` of <link.h>, the same in glibc and musl.
 const R_MAP: u64 = 8;
+const R_STATE: u64 = 24;
 const L_LD: u64 = 16;
 const L_NEXT: u64 = 24;
 /// Ends the walk of a link map that is circular.
@@ -120,19 +121,35 @@ pub fn all(process: &Process, objects: &mut Objects) -> Result<Vec<Loaded>> {
     Ok(all)
 }
 
-/// The address of each object's dynamic segment, in the loader's order. Empty in a static program
-/// and before the loader has run.
+/// The address of the loader's `r_debug`, which is zero until the loader has run. A static program
+/// has none.
+fn loader_state(executable: &Loaded, process: &Process) -> Option<u64> {
+    executable.segments(PT_INTERP).next()?;
+    (executable.segments(PT_DYNAMIC).take(1))
+        .flat_map(|dynamic| dynamic.step_by(16))
+        .map_while(|entry| Some((entry, process.read_u64(entry).filter(|&tag| tag != 0)?)))
+        .find(|&(_, tag)| tag == DT_DEBUG as u64)
+        .and_then(|(entry, _)| process.read_u64(entry + 8))
+}
+
+/// Whether the loader has yet to start, or is in the middle of changing the list of objects.
+pub fn is_loading(executable: &Loaded, process: &Process) -> bool {
+    loader_state(executable, process).is_some_and(|state| {
+        state == 0
+            || process
+                .read_u64(state.wrapping_add(R_STATE))
+                .is_some_and(|it| it as u32 != 0)
+    })
+}
+
+/// The address of each object's dynamic segment, in the loader's order.
 fn link_map(executable: &Loaded, process: &Process) -> Vec<u64> {
     let pointer = |base: u64, field| {
         process
             .read_u64(base.checked_add(field)?)
             .filter(|&it| it != 0)
     };
-    let first = (executable.segments(PT_DYNAMIC).take(1))
-        .flat_map(|dynamic| dynamic.step_by(16))
-        .map_while(|entry| Some((entry, pointer(entry, 0)?)))
-        .find(|&(_, tag)| tag == DT_DEBUG as u64)
-        .and_then(|(entry, _)| pointer(pointer(entry, 8)?, R_MAP));
+    let first = loader_state(executable, process).and_then(|state| pointer(state, R_MAP));
     successors(first, |&link| pointer(link, L_NEXT))
         .take(MAX_LINKS)
         .filter_map(|link| pointer(link, L_LD))

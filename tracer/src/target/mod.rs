@@ -1,5 +1,6 @@
 //! The target: a handle on one running process that cannot come to mean another.
 
+mod namespace;
 #[cfg(test)]
 mod tests;
 
@@ -14,10 +15,26 @@ use procfs::process::{MemoryMap, MemoryMaps, Stat, StatFlags, Status};
 use procfs::{FromBufRead, FromRead, ProcError, ProcResult};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{FileType, Mode, OFlags, ResolveFlags};
-use rustix::process::{Pid, PidfdFlags, pidfd_open};
+use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
+
+pub use self::namespace::Namespace;
 
 /// Names a file without opening it, so that neither a FIFO nor a device notices.
 const PATH_ONLY: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
+
+/// Where a thread is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ThreadState {
+    /// On a CPU, or waiting for one.
+    Running,
+    /// Asleep or stopped.
+    Blocked {
+        /// Its stack pointer.
+        stack: u64,
+    },
+    /// It has ended.
+    Gone,
+}
 
 /// A running process. Its memory is that of the program it ran when it was opened: after an
 /// `exec`, open it again.
@@ -94,6 +111,36 @@ impl Process {
     /// The process's folder in `/proc`.
     pub fn procfs(&self) -> &procfs::process::Process {
         &self.procfs
+    }
+
+    /// Its signal handlers, seccomp mode, debugger and the like.
+    pub fn status(&self) -> Result<Status> {
+        let text = read_text(&self.procfs, "status").map_err(|error| explain(self.pid, error))?;
+        Ok(Status::from_buf_read(text.as_bytes())?)
+    }
+
+    /// Whether the CPU checks its returns against a shadow stack.
+    pub fn has_shadow_stack(&self) -> bool {
+        read_text(&self.procfs, "status")
+            .is_ok_and(|text| text.contains("\nx86_Thread_features:\tshstk"))
+    }
+
+    /// Where one of its threads is.
+    pub fn thread(&self, tid: u32) -> ThreadState {
+        match read_text(&self.procfs, &format!("task/{tid}/syscall")) {
+            Err(ProcError::NotFound(_)) => ThreadState::Gone,
+            // The line ends in the stack pointer and the program counter, unless it is `running`.
+            text => (text.ok())
+                .and_then(|text| {
+                    u64::from_str_radix(text.rsplit(' ').nth(1)?.strip_prefix("0x")?, 16).ok()
+                })
+                .map_or(ThreadState::Running, |stack| ThreadState::Blocked { stack }),
+        }
+    }
+
+    /// Sends it a signal, unless it has exited.
+    pub fn signal(&self, signal: Signal) {
+        let _ = pidfd_send_signal(&self.pidfd, signal);
     }
 
     /// Fills `buffer` from the process's memory.

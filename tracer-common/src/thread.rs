@@ -1,0 +1,113 @@
+//! What the kernel side keeps for each thread of the target.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::{Control, Debt, Frame, Hits, MAX_COUNTERS, Truncated, Validity};
+
+/// A thread's share of one per-CPU perf event.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Counter {
+    /// Off a CPU, the thread's total. On one, what must be added to the event's value to get it.
+    pub offset: u64,
+    /// When the event last failed to read.
+    pub failed_at: u64,
+}
+
+/// Where a thread's time went, in nanoseconds.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+pub struct Usage {
+    /// On a CPU.
+    pub cpu_time: u64,
+    /// In probes, by their calibrated cost.
+    pub probe_time: u64,
+    /// On a CPU while a window was open.
+    pub window_cpu_time: u64,
+    /// In probes while a window was open.
+    pub window_probe_time: u64,
+}
+
+/// One thread. All zeroes is a thread of which nothing is known yet.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Thread {
+    /// When it first hit a probe. Thread ids are reused; this tells their holders apart.
+    pub born: u64,
+    /// Mixed into its slots' tags, so that processes with equal stack addresses differ.
+    pub address_space: u64,
+    /// Its process.
+    pub pid: u32,
+    /// Its id.
+    pub tid: u32,
+    /// When it came onto its CPU, or zero while it is off.
+    pub running_since: u64,
+    /// [`Window::clock`](crate::Window::clock) at that moment.
+    pub window_clock: u64,
+    /// Its totals. The two CPU times stand as of `running_since`.
+    pub usage: Usage,
+    /// Times that it left a CPU.
+    pub switches: u32,
+    /// Times that it came back on another one.
+    pub migrations: u32,
+    /// Its probe work.
+    pub hits: Hits,
+    /// The CPU that it last left.
+    pub last_cpu: u32,
+    /// The generation of the link that last ran for it.
+    pub last_generation: u32,
+    /// The address at which that link ran.
+    pub last_address: u64,
+    /// The tag of the slot at which the next arrival continues a call.
+    pub repeat: u64,
+    /// When it last switched fibers.
+    pub fiber_switched_at: u64,
+    /// Nonzero once its process is known to have touched the kernel's single-step page.
+    pub step_page_mapped: u64,
+    /// What it has taken from the overhead budget.
+    pub debt: Debt,
+    /// Its share of the perf events.
+    pub counters: [Counter; MAX_COUNTERS],
+}
+
+impl Truncated for Thread {
+    const PER_COUNTER: usize = size_of::<Counter>();
+}
+
+impl Thread {
+    /// Which values of a call that has run on this thread since `frame` are its own: none if
+    /// another fiber may have run in between, and no counter that has had a break.
+    #[inline(always)]
+    pub fn validity(&self, frame: &Frame, control: &Control, counters: usize) -> Validity {
+        let began = frame.start.wall_time;
+        let alone = frame.closed != 0
+            || self.fiber_switched_at < began && control.switches_watched_since.get() <= began;
+        if frame.thread != self.born || frame.read == 0 || !alone {
+            return Validity(0);
+        }
+        let mut valid = Validity::SCHEDULER;
+        for counter in 0..MAX_COUNTERS {
+            if counter >= counters {
+                break;
+            }
+            // The sign bit of each difference says "earlier". Branches here would double the
+            // verifier's work for every counter.
+            let read = self.counters[counter].failed_at.wrapping_sub(began);
+            let counting = control.counting_since[counter].get().wrapping_sub(began);
+            valid |= (((read & counting) >> 63) as u32) << counter;
+        }
+        Validity(valid)
+    }
+
+    /// Its totals up to `now`, when the windows' clock reads `window_clock`.
+    #[inline(always)]
+    pub fn usage_at(&self, now: u64, window_clock: u64) -> Usage {
+        let mut usage = self.usage;
+        if self.running_since != 0 {
+            usage.cpu_time += now.saturating_sub(self.running_since);
+            usage.window_cpu_time += window_clock.saturating_sub(self.window_clock);
+        }
+        usage
+    }
+}

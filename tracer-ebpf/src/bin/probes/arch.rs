@@ -1,0 +1,77 @@
+//! The target's registers, by their role.
+
+use aya_ebpf::{EbpfContext, bindings::pt_regs, cty::c_void, helpers::generated};
+
+/// The context of a uprobe or a perf event. Both begin with the user registers.
+#[derive(Clone, Copy)]
+pub struct Registers(*const pt_regs);
+
+/// Reads one register. The verifier wants a load at a constant offset from the context, which a
+/// volatile read keeps the compiler from merging with another.
+macro_rules! register {
+    ($registers:expr, $($field:tt)*) => {
+        // SAFETY: the kernel passes the registers for as long as the program runs.
+        unsafe { (&raw const (*$registers.0).$($field)*).read_volatile() }
+    };
+}
+
+impl Registers {
+    #[inline(always)]
+    pub fn of(context: &impl EbpfContext) -> Self {
+        Self(context.as_ptr().cast())
+    }
+
+    #[inline(always)]
+    pub fn cookie(self) -> u64 {
+        // SAFETY: the pointer is the program's context.
+        unsafe { generated::bpf_get_attach_cookie(self.0.cast_mut().cast()) }
+    }
+}
+
+#[cfg(bpf_target_arch = "x86_64")]
+impl Registers {
+    /// How far above the slot the stack pointer is after a return.
+    pub const POPPED: u64 = 8;
+
+    #[inline(always)]
+    pub fn address(self) -> u64 {
+        register!(self, rip)
+    }
+
+    #[inline(always)]
+    pub fn stack(self) -> u64 {
+        register!(self, rsp)
+    }
+
+    #[inline(always)]
+    pub fn frame(self) -> u64 {
+        register!(self, rbp)
+    }
+
+    #[inline(always)]
+    pub fn goroutine(self) -> u64 {
+        register!(self, r14)
+    }
+
+    /// CF, PF, ZF, SF and OF, packed from the lowest bit up.
+    #[inline(always)]
+    pub fn conditions(self) -> u64 {
+        let flags = register!(self, eflags);
+        flags & 1 | flags >> 1 & 2 | flags >> 4 & 12 | flags >> 7 & 16
+    }
+
+    /// The return address of the call that is just beginning.
+    #[inline(always)]
+    pub fn caller(self, slot: u64) -> u64 {
+        read_user(slot)
+    }
+}
+
+/// A word of the target's memory, or zero if it is not resident.
+#[inline(always)]
+pub fn read_user(address: u64) -> u64 {
+    let mut word = 0u64;
+    // SAFETY: the helper checks the source, and zeroes the destination when it fails.
+    unsafe { generated::bpf_probe_read_user((&raw mut word).cast(), 8, address as *const c_void) };
+    word
+}

@@ -1,0 +1,266 @@
+//! Does what the plan says at one site.
+
+use tracer_common::{
+    Arrive, Base, Cookie, Gate, HitKind, Leave, MAX_FUNCTIONS, NoticeKind, Outcome, Side, Site,
+    SiteFlags, Step, Tag,
+};
+
+use crate::{
+    arch::{Registers, read_user},
+    budget,
+    frames::{Hit, Place, count_lost},
+    maps::{self, SITES},
+    processes,
+    threads::{self, Moment},
+};
+
+/// Where `runtime.g` keeps the top of its stack, in every Go release since 1.4.
+const GO_STACK_TOP: u64 = 8;
+
+/// The place of a return address.
+#[derive(Clone, Copy)]
+struct Slot {
+    address: u64,
+    /// The address or, in a goroutine, the distance from the top of its stack.
+    position: u64,
+    goroutine: u64,
+}
+
+impl Slot {
+    #[inline(always)]
+    fn at(registers: Registers, site: &Site, step: &Step) -> Self {
+        let (stack, frame) = (registers.stack(), registers.frame());
+        let base = if step.base == Base::FRAME {
+            frame
+        } else {
+            stack
+        };
+        let address = base.wrapping_add_signed(step.offset.into());
+        if !site.flags.has(SiteFlags::GO) {
+            return Self::native(address);
+        }
+        let goroutine = registers.goroutine();
+        let top = read_user(goroutine + GO_STACK_TOP);
+        Self {
+            address,
+            position: top.wrapping_sub(address),
+            goroutine,
+        }
+    }
+
+    #[inline(always)]
+    fn native(address: u64) -> Self {
+        Self {
+            address,
+            position: address,
+            goroutine: 0,
+        }
+    }
+
+    /// The tag that all calls at this slot share.
+    #[inline(always)]
+    fn tag(&self, hit: &Hit) -> u64 {
+        self.position.wrapping_mul(0x9e37_79b9_7f4a_7c15)
+            ^ self.goroutine.wrapping_mul(0xc2b2_ae3d_27d4_eb4f)
+            ^ hit.thread.address_space.wrapping_mul(0x1656_67b1_9e37_79f9)
+            | 1
+    }
+}
+
+/// The tag of a call that only its own return probe ends. No other site can find it.
+#[inline(always)]
+fn own_tag(shared_tag: u64, site: &Site) -> u64 {
+    shared_tag ^ (u64::from(site.function) + 1) << 1
+}
+
+#[inline(always)]
+pub fn at_site(registers: Registers) -> Option<()> {
+    let cookie: Cookie = bytemuck::cast(registers.cookie());
+    let index = cookie.site & !Cookie::RETURN;
+    let (shared, site) = (maps::shared()?, SITES.get(index)?);
+    let returning = cookie.site & Cookie::RETURN != 0;
+    let side = &site.sides[(site.taken_when >> registers.conditions()) as usize & 1];
+    let Some(thread) = threads::current(shared) else {
+        if !returning && side.arrive.has(Arrive::OPEN) {
+            count_lost(shared, site.function);
+        }
+        return None;
+    };
+
+    // While one link replaces another, a trap runs both, and the kernel runs the newer first.
+    let address = registers.address() + u64::from(returning);
+    if thread.last_address == address && cookie.generation < thread.last_generation {
+        return None;
+    }
+    (thread.last_address, thread.last_generation) = (address, cookie.generation);
+
+    let moment = Moment::of(thread);
+    let kind = if returning {
+        HitKind::RETURN
+    } else {
+        site.kind
+    };
+    let cost = budget::count(shared, thread, kind);
+    let mut hit = Hit {
+        shared,
+        thread,
+        moment,
+        kind,
+        cost,
+    };
+    if returning {
+        hit.returned(registers, site);
+    } else {
+        hit.trapped(registers, site, side);
+    }
+    budget::charge(shared, hit.thread, moment.now, index, hit.cost);
+    Some(())
+}
+
+impl Hit {
+    #[inline(always)]
+    fn returned(&mut self, registers: Registers, site: &Site) {
+        let tag = Slot::native(registers.stack() - Registers::POPPED).tag(self);
+        if site.flags.has(SiteFlags::RETURNS_OWN) {
+            self.leave(own_tag(tag, site), Leave::EXIT, 0);
+        }
+        if site.flags.has(SiteFlags::RETURNS_SLOT) {
+            self.leave(tag, Leave::EXIT, 0);
+        }
+    }
+
+    #[inline(always)]
+    fn trapped(&mut self, registers: Registers, site: &Site, side: &Side) {
+        if side.arrive != Arrive::default() {
+            self.arrive(registers, site, side);
+        }
+        if side.leave != Leave::default() {
+            let tag = Slot::at(registers, site, &side.leave_at).tag(self);
+            if side.leave.has(Leave::REPEAT) {
+                self.thread.repeat = tag;
+            }
+            self.leave(tag, side.leave, side.leave_at.skipped);
+        }
+        if site.flags.has(SiteFlags::SWITCH) {
+            if self.thread.fiber_switched_at == 0 {
+                self.shared.control.switches_seen.set(1);
+            }
+            self.thread.fiber_switched_at = self.moment.now;
+        }
+        if site.flags.has(SiteFlags::LOADER) {
+            processes::code_changed(NoticeKind::LOADER);
+        }
+        if self.thread.step_page_mapped == 0
+            && (site.kind == HitKind::STEPPED || site.has_return_probe())
+        {
+            processes::discount_step_page(self.thread);
+        }
+    }
+
+    #[inline(always)]
+    fn arrive(&mut self, registers: Registers, site: &Site, side: &Side) {
+        let slot = Slot::at(registers, site, &side.arrive_at);
+        let mut tag = slot.tag(self);
+        let mut continued = false;
+        if side.arrive.has(Arrive::BARRIER) {
+            continued = self.clear(tag, site.function);
+        }
+        if self.thread.repeat == tag {
+            self.thread.repeat = 0;
+            return;
+        }
+        if !side.arrive.has(Arrive::OPEN) || continued {
+            return;
+        }
+        if site.flags.has(SiteFlags::RETURNS_OWN) {
+            tag = own_tag(tag, site);
+            self.clear(tag, site.function);
+        }
+        if let Some(period) = self.admits(site.function) {
+            self.open(registers, site, side, &slot, tag, period);
+        }
+    }
+
+    /// Whether a call that begins now is traced, and in which sampling period.
+    #[inline(always)]
+    fn admits(&self, function: u16) -> Option<u16> {
+        let control = &self.shared.control;
+        let state = &self.shared.functions[usize::from(function) % MAX_FUNCTIONS];
+        match Gate(state.gate.get()) {
+            Gate::OPEN => Some(0),
+            Gate::WINDOWS if control.window().contains(self.moment.now) => {
+                Some(control.period.get() as u16)
+            }
+            _ => None,
+        }
+    }
+
+    #[inline(always)]
+    fn open(
+        &mut self,
+        registers: Registers,
+        site: &Site,
+        side: &Side,
+        slot: &Slot,
+        tag: u64,
+        period: u16,
+    ) {
+        let Some(place) = Place::all_for(self.shared, tag).find(|place| place.claim(Tag::FREE))
+        else {
+            return count_lost(self.shared, site.function);
+        };
+        if let Some(frame) = place.frame() {
+            frame.slot = slot.position;
+            frame.goroutine = slot.goroutine;
+            frame.caller = registers.caller(slot.address);
+            frame.thread = self.thread.born;
+            (frame.pid, frame.tid) = (self.thread.pid, self.thread.tid);
+            (frame.function, frame.period) = (site.function, period);
+            (frame.entry, frame.skipped) = (site.kind, side.arrive_at.skipped);
+            frame.handed_over = 0;
+            frame.closed = site.flags.has(SiteFlags::RETURNS_OWN).into();
+            frame.read = threads::read(self.thread, self.moment, &mut frame.start).into();
+        }
+        place.release(tag);
+    }
+
+    /// Ends the calls at a slot that is being used anew: they left without passing an exit.
+    /// Tells whether `function` is among those that have instead come here by a tail call.
+    #[inline(never)]
+    fn clear(&mut self, tag: u64, function: u16) -> bool {
+        let mut continued = false;
+        for place in Place::all_for(self.shared, tag) {
+            let Some(frame) = (place.tag() == tag).then(|| place.frame()).flatten() else {
+                continue;
+            };
+            if frame.handed_over != 0 {
+                frame.handed_over = 0;
+                continued |= frame.function == function;
+            } else if place.claim(tag) {
+                self.finish(place, Outcome::UNWOUND, 0);
+            }
+        }
+        continued
+    }
+
+    #[inline(never)]
+    fn leave(&mut self, tag: u64, leave: Leave, skipped: u8) {
+        for place in Place::all_for(self.shared, tag) {
+            if place.tag() != tag {
+                continue;
+            }
+            if leave.has(Leave::HAND_OVER) {
+                if let Some(frame) = place.frame() {
+                    frame.handed_over = 1;
+                }
+            } else if leave.has(Leave::EXIT | Leave::UNFOLLOWED) && place.claim(tag) {
+                let outcome = if leave.has(Leave::EXIT) {
+                    Outcome::MEASURED
+                } else {
+                    Outcome::UNFOLLOWED
+                };
+                self.finish(place, outcome, skipped);
+            }
+        }
+    }
+}

@@ -1,0 +1,124 @@
+//! Loads the embedded BPF object.
+//!
+//! aya-obj parses and relocates it. The maps and programs are created here, because aya's loader
+//! cannot ask for `uprobe_multi`, and spends longer on the kernel's BTF than tracer does on all else.
+
+use std::{
+    collections::HashMap,
+    os::fd::{AsFd, AsRawFd, OwnedFd},
+};
+
+use anyhow::{Context, Result, anyhow};
+use aya_obj::{
+    EbpfSectionKind, Object, ProgramSection,
+    generated::{bpf_attach_type, bpf_map_type, bpf_prog_type},
+};
+use tracer_common::{Config, Frame, Thread, Truncated};
+
+use super::sys::{self, Map, MapShape};
+
+/// The ELF parser needs its input aligned.
+static OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/probes-x86_64.o");
+
+/// The maps and the programs, by their names in the BPF source.
+pub struct Loaded {
+    pub maps: HashMap<String, Map>,
+    pub programs: HashMap<String, OwnedFd>,
+}
+
+/// `rings` go into the map of rings. With `multi`, the program for sites takes `uprobe_multi` links.
+pub fn load(config: &Config, rings: &[Map], multi: bool) -> Result<Loaded> {
+    let mut object = Object::parse(OBJECT)?;
+    let log_level = [log::max_level() as u8];
+    object.patch_map_data(HashMap::from([
+        ("CONFIG", (bytemuck::bytes_of(config), true)),
+        (aya_log::LEVEL, (&log_level[..], true)),
+    ]))?;
+
+    let definitions = std::mem::take(&mut object.maps);
+    let mut maps = HashMap::new();
+    for (name, definition) in &definitions {
+        let map = create_map(name, definition, config, rings);
+        maps.insert(
+            name.clone(),
+            map.with_context(|| format!("cannot create the BPF map {name}"))?,
+        );
+    }
+    let text = object
+        .functions
+        .keys()
+        .map(|&(section, _)| section)
+        .collect();
+    let descriptors = (definitions.iter())
+        .map(|(name, definition)| (name.as_str(), maps[name].as_fd().as_raw_fd(), definition));
+    object.relocate_maps(descriptors, &text)?;
+    object.relocate_calls(&text)?;
+
+    // The verifier works while the kernel waits out the grace period for the rings.
+    let programs = std::thread::scope(|scope| {
+        let filled = scope.spawn(|| maps["RINGS"].set_descriptors(rings));
+        let programs = (object.programs.keys())
+            .map(|name| Ok((name.clone(), load_program(&object, name, multi)?)))
+            .collect::<Result<_>>();
+        filled
+            .join()
+            .expect("the thread does not panic")
+            .context("cannot hand the rings to the kernel")?;
+        programs
+    })?;
+    Ok(Loaded { maps, programs })
+}
+
+fn create_map(
+    name: &str,
+    definition: &aya_obj::Map,
+    config: &Config,
+    rings: &[Map],
+) -> Result<Map> {
+    let mut shape = MapShape {
+        kind: definition.map_type(),
+        key_size: definition.key_size(),
+        value_size: definition.value_size(),
+        entries: definition.max_entries(),
+        flags: definition.map_flags(),
+    };
+    let counters = config.counters as usize;
+    match name {
+        "FRAMES" => shape.value_size = Frame::size_with(counters) as u32,
+        "THREADS" => shape.value_size = Thread::size_with(counters) as u32,
+        "RINGS" => shape.entries = config.cpus,
+        "COUNTERS" => shape.entries = (config.counters * config.cpus).max(1),
+        _ => {}
+    }
+    let holds_maps = shape.kind == bpf_map_type::BPF_MAP_TYPE_ARRAY_OF_MAPS as u32;
+    let map = Map::create(name, shape, rings.first().filter(|_| holds_maps))?;
+    if definition.section_kind() == EbpfSectionKind::Rodata {
+        map.set(0u32, definition.data())?;
+        map.freeze()?;
+    }
+    Ok(map)
+}
+
+fn load_program(object: &Object, name: &str, multi: bool) -> Result<OwnedFd> {
+    let program = &object.programs[name];
+    let kind = match program.section {
+        ProgramSection::RawTracePoint => (bpf_prog_type::BPF_PROG_TYPE_RAW_TRACEPOINT, 0),
+        ProgramSection::PerfEvent => (bpf_prog_type::BPF_PROG_TYPE_PERF_EVENT, 0),
+        _ if multi => (
+            bpf_prog_type::BPF_PROG_TYPE_KPROBE,
+            bpf_attach_type::BPF_TRACE_UPROBE_MULTI as u32,
+        ),
+        _ => (bpf_prog_type::BPF_PROG_TYPE_KPROBE, 0),
+    };
+    let instructions = &object.functions[&program.function_key()].instructions;
+    let load = |log: &mut [u8]| sys::load_program(name, kind, instructions, &program.license, log);
+    load(&mut []).map_err(|error| {
+        let mut log = vec![0; 1 << 24];
+        let _ = load(&mut log);
+        let log = String::from_utf8_lossy(&log);
+        let log = log.trim_end_matches('\0');
+        log::debug!("the verifier says:\n{log}");
+        let reason = log.lines().rev().find(|line| !line.starts_with("processed ")).unwrap_or_default();
+        anyhow!("the kernel refused the BPF program {name}: {error}: {reason}; -v shows the verifier's log")
+    })
+}

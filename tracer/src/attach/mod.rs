@@ -1,0 +1,22 @@
+//! Everything that touches the kernel: programs, counters, probes and their calibration.
+
+mod calibrate;
+mod calibration;
+mod counters;
+mod frames;
+mod kernel;
+mod links;
+mod load;
+pub mod preflight;
+mod sites;
+mod specimens;
+mod sys;
+
+pub use calibrate::{FIRST_SPECIMEN, calibrate};
+pub use calibration::{Calibration, MetricCost};
+pub use counters::Counters;
+pub use frames::{OpenCall, prepare_watchpoints};
+pub use kernel::{Kernel, Ring, Settings, now};
+pub use links::{Closer, Links};
+pub use sites::{Placed, SiteTable};
+pub use sys::widen;

@@ -1,0 +1,53 @@
+//! Functions in tracer's own code on which the probes' cost is measured.
+
+/// A function that does nothing.
+pub type Leaf = unsafe extern "C" fn();
+
+/// The instructions that each leaf runs, its return included.
+pub const LEAF_INSTRUCTIONS: u64 = 4;
+
+macro_rules! specimen {
+    ($(#[$doc:meta])* $name:ident($($argument:ident: $type:ty),*), x86_64: [$($x86:literal),*]) => {
+        $(#[$doc])*
+        #[unsafe(naked)]
+        pub unsafe extern "C" fn $name($($argument: $type),*) {
+            // The traps after the end keep the next function's jumps out of the planner's sight.
+            core::arch::naked_asm!($($x86,)* ".fill 128, 1, 0xcc");
+        }
+    };
+}
+
+specimen!(
+    /// Has an emulated entry and an emulated exit.
+    emulated(),
+    x86_64: ["push rbx", "pop rbx", "jmp 2f", "2: ret"]
+);
+specimen!(
+    /// Has a single-stepped entry and an emulated exit.
+    stepped(),
+    x86_64: ["cmp byte ptr [rsp + rdx], 0", "xor eax, eax", "jmp 2f", "2: ret"]
+);
+specimen!(
+    /// Is for a return probe.
+    returning(),
+    x86_64: ["push rbx", "pop rbx", "xor eax, eax", "ret"]
+);
+specimen!(
+    /// Is for a site that opens and ends no call.
+    passing(),
+    x86_64: ["push rbx", "pop rbx", "xor ecx, ecx", "ret"]
+);
+specimen!(
+    /// Has no probe.
+    bare(),
+    x86_64: ["push rbx", "pop rbx", "xor esi, esi", "ret"]
+);
+specimen!(
+    /// Calls `leaf` a positive number of times.
+    repeat(leaf: Leaf, times: u32),
+    x86_64: [
+        "push rbx", "push r12", "push rax", "mov rbx, rdi", "mov r12d, esi",
+        "2: xor edx, edx", "call rbx", "dec r12d", "jnz 2b", "jmp 3f",
+        "3: pop rax", "pop r12", "pop rbx", "ret"
+    ]
+);

@@ -1,0 +1,48 @@
+//! The command line.
+
+mod arguments;
+mod output;
+mod trace;
+mod values;
+
+use std::{io::Write, process::ExitCode};
+
+use anyhow::Result;
+use clap::Parser;
+
+pub use self::arguments::Arguments;
+use self::arguments::Command;
+use crate::trace::LaunchError;
+
+/// Writes a line to standard error. A closed one is no reason to stop tracing.
+fn say(line: impl std::fmt::Display) {
+    let _ = writeln!(std::io::stderr(), "{line}");
+}
+
+/// The whole program.
+pub fn main() -> ExitCode {
+    let arguments = Arguments::parse();
+    let level = if arguments.verbose {
+        log::LevelFilter::Debug
+    } else {
+        log::LevelFilter::Warn
+    };
+    env_logger::Builder::new()
+        .filter_level(level)
+        .format(|out, record| writeln!(out, "tracer: {}", record.args()))
+        .init();
+    match run(arguments.command) {
+        Ok(status) => status.into(),
+        Err(error) => {
+            say(format_args!("tracer: {error:#}"));
+            error.downcast_ref().map_or(1, LaunchError::status).into()
+        }
+    }
+}
+
+fn run(command: Command) -> Result<u8> {
+    match command {
+        Command::Attach(arguments) => trace::attach(arguments),
+        Command::Run(arguments) => trace::run(arguments),
+    }
+}

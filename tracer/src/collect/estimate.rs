@@ -1,0 +1,139 @@
+//! Estimates how many calls were made while the probes were off.
+//!
+//! Inside a window the probes slow the calling threads down, so scaling by wall time would count
+//! too few calls. What stays the same is the number of calls in each second of a thread's own work:
+//! its CPU time without the probes'. That holds whether it runs flat out, waits for requests or
+//! competes for a CPU.
+
+use std::ops::AddAssign;
+
+use tracer_common::Usage;
+
+use super::update::Period;
+
+/// How far the calibrated cost of a probe may be from its cost in the target.
+const COST_ERROR: f64 = 0.1;
+/// A thread is taken to have worked for at least this share of its CPU time in a window.
+const LEAST_WORK: f64 = 0.005;
+
+/// A number of calls, with the range that the probes' uncertain cost leaves.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Estimate {
+    /// The likeliest number.
+    pub best: f64,
+    /// The least.
+    pub low: f64,
+    /// The greatest, which may be infinite.
+    pub high: f64,
+}
+
+impl Estimate {
+    /// A number that is known.
+    pub fn exactly(calls: f64) -> Self {
+        Self {
+            best: calls,
+            low: calls,
+            high: calls,
+        }
+    }
+
+    /// The calls that one call in a window stands for.
+    fn per_call(usage: &Usage) -> Self {
+        let work = usage.cpu_time.saturating_sub(usage.probe_time) as f64;
+        let (seen, probes) = (usage.window_cpu_time as f64, usage.window_probe_time as f64);
+        let work_seen = |error: f64| seen - probes * (1.0 + error);
+        let weight = |error| (work / work_seen(error).max(seen * LEAST_WORK).max(1.0)).max(1.0);
+        let high = if work_seen(COST_ERROR) > 0.0 {
+            weight(COST_ERROR)
+        } else {
+            f64::INFINITY
+        };
+        Self {
+            best: weight(0.0),
+            low: weight(-COST_ERROR),
+            high,
+        }
+    }
+
+    pub(super) fn times(self, factor: f64) -> Self {
+        Self {
+            best: self.best * factor,
+            low: self.low * factor,
+            high: self.high * factor,
+        }
+    }
+}
+
+impl AddAssign for Estimate {
+    fn add_assign(&mut self, other: Self) {
+        self.best += other.best;
+        self.low += other.low;
+        self.high += other.high;
+    }
+}
+
+impl Period {
+    fn usages(&self) -> impl Iterator<Item = &Usage> {
+        self.busy_threads
+            .iter()
+            .map(|(_, usage)| usage)
+            .chain([&self.other_threads])
+    }
+
+    /// The target's own work in nanoseconds.
+    pub(super) fn work(&self) -> u64 {
+        self.usages()
+            .map(|usage| usage.cpu_time.saturating_sub(usage.probe_time))
+            .sum()
+    }
+
+    /// Whether any window met the target at work.
+    pub(super) fn saw_work(&self) -> bool {
+        self.usages().any(|usage| usage.window_cpu_time > 0)
+    }
+
+    /// The calls that one call of this thread stands for.
+    pub(super) fn weight_of(&self, tid: u32) -> Estimate {
+        let busy = self.busy_threads.iter().find(|(busy, _)| *busy == tid);
+        let usage = busy.map_or(&self.other_threads, |(_, usage)| usage);
+        if usage.window_cpu_time == 0 {
+            Estimate::exactly(1.0)
+        } else {
+            Estimate::per_call(usage)
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_busy_thread_is_corrected_for_its_own_slowdown() {
+        let usage = |probes| Usage {
+            cpu_time: 1000 + probes,
+            probe_time: probes,
+            window_cpu_time: 100,
+            window_probe_time: probes,
+        };
+        let period = Period {
+            busy_threads: vec![(7, usage(80))],
+            other_threads: usage(0),
+            ..Period::default()
+        };
+        let slowed = period.weight_of(7);
+        assert_eq!((slowed.best, period.weight_of(8).best), (50.0, 10.0));
+        assert!(slowed.low < slowed.best && slowed.best < slowed.high && slowed.high.is_finite());
+    }
+
+    #[test]
+    fn a_window_that_is_all_probes_gives_no_upper_bound() {
+        let usage = Usage {
+            cpu_time: 1000,
+            probe_time: 99,
+            window_cpu_time: 100,
+            window_probe_time: 99,
+        };
+        assert_eq!(Estimate::per_call(&usage).high, f64::INFINITY);
+    }
+}

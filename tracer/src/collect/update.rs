@@ -1,0 +1,128 @@
+//! What a trace tells the collector, apart from the calls.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use tracer_common::Usage;
+
+use crate::metric::Metric;
+
+/// What is known before the first call.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Setup {
+    /// The metrics, in the order of a sample's values.
+    pub metrics: Vec<Metric>,
+    /// Each default metric that is missing, and why.
+    pub unavailable: Vec<(String, String)>,
+    /// How much the wall time of an empty call varies, in nanoseconds.
+    pub jitter: f64,
+    /// The calibrated nanoseconds of each [`HitKind`](tracer_common::HitKind).
+    pub hit_times: [u64; 4],
+    /// The share of a thread's time that probes may take.
+    pub budget: Option<f64>,
+}
+
+/// A function that a name led to.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FunctionInfo {
+    /// Qualified, without parameters.
+    pub name: String,
+    /// The parameters, where the symbol tells them.
+    pub signature: String,
+    /// As in the symbol table.
+    pub symbol: String,
+    /// The name of its file.
+    pub object: String,
+    /// Its place in that file.
+    pub offset: u64,
+    /// Why it has no probes.
+    pub refused: Option<String>,
+    /// What a reader of its figures should know.
+    pub notes: Vec<String>,
+}
+
+/// A stretch of time in which one set of functions was traced only in windows.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Period {
+    /// As in [`Sample::period`](crate::metric::Sample::period).
+    pub id: u16,
+    /// Its start, in nanoseconds since the start of the trace.
+    pub began: u64,
+    /// Its length.
+    pub duration: u64,
+    /// The length of its windows together.
+    pub window_time: u64,
+    /// The sampled functions.
+    pub functions: Vec<u16>,
+    /// The threads that ran through much of the windows, by id.
+    pub busy_threads: Vec<(u32, Usage)>,
+    /// All other threads together.
+    pub other_threads: Usage,
+}
+
+/// Why a trace ended.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case", tag = "cause", content = "detail")]
+pub enum Ending {
+    /// It has not.
+    #[default]
+    Running,
+    /// `--duration` was up.
+    Duration,
+    /// tracer was told to stop.
+    Signal,
+    /// The target exited.
+    Exit,
+    /// A signal of this name killed the target.
+    Crash(String),
+    /// The target began another program.
+    Exec,
+    /// The debugger with this pid took hold of the target.
+    Debugger(u32),
+    /// tracer could not go on, for this reason.
+    Failure(String),
+}
+
+impl fmt::Display for Ending {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Running => write!(f, "so far"),
+            Self::Duration => write!(f, "as asked"),
+            Self::Signal => write!(f, "until interrupted"),
+            Self::Exit => write!(f, "until the target exited"),
+            Self::Crash(signal) => write!(f, "until the target crashed with {signal}"),
+            Self::Exec => write!(f, "until the target began another program (exec)"),
+            Self::Debugger(pid) => write!(f, "until a debugger (pid {pid}) attached to the target"),
+            Self::Failure(reason) => write!(f, "until tracer failed: {reason}"),
+        }
+    }
+}
+
+/// What is known at the end.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Summary {
+    /// Nanoseconds of tracing.
+    pub duration: u64,
+    /// Why it ended.
+    pub ending: Ending,
+    /// Nanoseconds that probes took from the thread that paid most.
+    pub most_probe_time: u64,
+    /// By function, the calls that found a ring or a table full.
+    pub lost: Vec<(u16, u64)>,
+}
+
+/// News from a trace.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Update {
+    /// A process is being traced: its pid and its name.
+    Process(u32, String),
+    /// A function has an id, or more is known of it.
+    Function(u16, FunctionInfo),
+    /// A sampling period is over.
+    Period(Period),
+    /// Something that a reader of the report should know.
+    Note(String),
+    /// The state of the whole trace.
+    Summary(Summary),
+}

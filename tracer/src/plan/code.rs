@@ -1,0 +1,45 @@
+//! The planner's view of a process: bytes and a few facts about them, by virtual address.
+
+use crate::resolve::{Extent, Image, Slot};
+
+/// The code of one process. See [`Image`] for the meaning of each method.
+pub trait Code {
+    /// Executable bytes from `address` on.
+    fn code(&self, address: u64) -> Option<&[u8]>;
+    /// Bytes that cannot change, from `address` on.
+    fn constant(&self, address: u64) -> Option<&[u8]>;
+    /// The function, or the part of one, around `address`.
+    fn extent(&self, address: u64) -> Option<Extent>;
+    /// Whether `address` is in a stub that leads to another object.
+    fn is_plt(&self, address: u64) -> bool;
+    /// The entry of the global offset table at `address`.
+    fn slot(&self, address: u64) -> Option<Slot>;
+    /// The symbol that starts at `address`.
+    fn name_at(&self, address: u64) -> Option<&str>;
+}
+
+impl Code for Image {
+    fn code(&self, address: u64) -> Option<&[u8]> {
+        self.code(address)
+    }
+
+    fn constant(&self, address: u64) -> Option<&[u8]> {
+        self.constant(address)
+    }
+
+    fn extent(&self, address: u64) -> Option<Extent> {
+        self.extent(address)
+    }
+
+    fn is_plt(&self, address: u64) -> bool {
+        self.is_plt(address)
+    }
+
+    fn slot(&self, address: u64) -> Option<Slot> {
+        self.slot(address)
+    }
+
+    fn name_at(&self, address: u64) -> Option<&str> {
+        self.name_at(address)
+    }
+}

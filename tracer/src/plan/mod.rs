@@ -1,0 +1,24 @@
+//! Decodes each function and picks the cheapest sites that are safe.
+
+mod arch;
+mod bodies;
+mod body;
+mod callee;
+mod closed;
+mod code;
+mod entry;
+mod exit;
+mod explore;
+mod instruction;
+mod planner;
+mod policy;
+mod probe;
+#[cfg(test)]
+mod tests;
+
+pub use arch::describe;
+pub use body::Refusal;
+pub use code::Code;
+pub use planner::{Plan, Planner};
+pub use policy::Policy;
+pub use probe::{Position, Probe, Role, Why};

@@ -1,0 +1,302 @@
+//! Puts entries, exits and tail calls together into the cheapest safe plan for a function.
+
+use std::{
+    collections::{HashMap, HashSet, VecDeque},
+    rc::Rc,
+};
+
+use super::{
+    arch,
+    bodies::Bodies,
+    body::{Body, Refusal, Transfer},
+    callee::{Callee, Reputation},
+    closed::Closure,
+    code::Code,
+    entry,
+    exit::Exits,
+    instruction::{Flow, Relative},
+    policy::Policy,
+    probe::{Position, Probe, Role, Why},
+};
+use crate::resolve::{Entry, EntryKind, Function};
+
+/// The most functions that one function's tail calls may lead to.
+const MAX_TAIL_TARGETS: usize = 256;
+
+/// The most instructions that are searched for fiber switches: a few milliseconds' worth.
+const SWITCHER_SEARCH: usize = 10_000;
+
+/// The probes for one function.
+#[derive(Clone, Debug, Default)]
+pub struct Plan {
+    /// Every role that it needs, the entries first.
+    pub probes: Vec<Probe>,
+    /// The typical cost of a call that takes its dearest exit, in nanoseconds.
+    pub typical_cost: u32,
+}
+
+impl Plan {
+    /// Whether a fiber switch can happen inside its calls.
+    pub fn can_yield(&self) -> bool {
+        self.probes.iter().any(|probe| probe.role == Role::Entry)
+    }
+}
+
+/// The ways out of one body. They are the same for every function that reaches it.
+struct WaysOut {
+    probes: Vec<Probe>,
+    /// The bodies that its tail calls hand over to.
+    targets: Vec<u64>,
+}
+
+/// Plans the functions of one process.
+pub struct Planner<'a> {
+    bodies: Bodies<'a>,
+    closure: Closure,
+    policy: Policy,
+    arrivals: HashMap<u64, Result<Position, Refusal>>,
+}
+
+impl<'a> Planner<'a> {
+    /// `functions` are all that will be traced together: one's plan can depend on another's entry.
+    pub fn new<'f>(
+        code: &'a dyn Code,
+        policy: Policy,
+        functions: impl IntoIterator<Item = &'f Function>,
+    ) -> Self {
+        let mut bodies = Bodies::new(code, policy.shadow_stack);
+        functions
+            .into_iter()
+            .for_each(|function| bodies.introduce(function));
+        Self {
+            bodies,
+            closure: Closure::default(),
+            policy,
+            arrivals: HashMap::new(),
+        }
+    }
+
+    /// The plan for a function with these entries.
+    pub fn plan(&mut self, entries: &[Entry]) -> Result<Plan, Refusal> {
+        let is_own = |transfer: &Transfer| {
+            entries
+                .iter()
+                .find(|entry| Some(entry.address) == transfer.callee.address)
+        };
+        let mut bodies = Vec::new();
+        let mut repeats = Vec::new();
+        for entry in entries {
+            let body = self.bodies.at(entry.address)?;
+            let only_forwards = body.returns().next().is_none()
+                && body.calls.is_empty()
+                && matches!(&body.tail_calls[..], [tail] if is_own(tail).is_some());
+            if entry.kind == EntryKind::Thunk && only_forwards {
+                continue;
+            }
+            for tail in body.tail_calls.iter().filter(|tail| is_own(tail).is_some()) {
+                repeats.extend(Exits::of(&body).for_jump(tail.edge)?);
+            }
+            // A call from one clone to another is recursion. One to a part, or from a thunk, is not.
+            for call in &body.calls {
+                if is_own(call).is_some_and(|callee| {
+                    callee.kind == EntryKind::Part && callee.address != entry.address
+                        || entry.kind == EntryKind::Thunk
+                }) {
+                    let instruction = &body.nodes[call.edge.from].instruction;
+                    let slot = Relative::STACK.plus(arch::PUSHED_BY_CALL);
+                    let at = Position::new(instruction, None, slot, 0, Why::Emulated);
+                    repeats.push(at.ok_or(Refusal::NoExitSite)?);
+                }
+            }
+            bodies.push(body);
+        }
+
+        let mut plan = Plan::default();
+        for body in &bodies {
+            let by_return = repeats
+                .is_empty()
+                .then(|| self.by_return_probe(body))
+                .flatten();
+            let part = match (self.by_exit_sites(body), by_return) {
+                (Ok(sites), Some(by_return)) if sites.typical_cost <= by_return.typical_cost => {
+                    sites
+                }
+                (_, Some(by_return)) => by_return,
+                (sites, None) => sites?,
+            };
+            plan.typical_cost = plan.typical_cost.max(part.typical_cost);
+            plan.probes.extend(part.probes);
+        }
+        plan.probes.extend(repeats.into_iter().map(|at| Probe {
+            role: Role::Repeat,
+            at,
+        }));
+        Ok(plan)
+    }
+
+    /// A probe that only notes that the function at `address` has been called.
+    pub fn marker(&mut self, address: u64, role: Role) -> Result<Probe, Refusal> {
+        Ok(Probe {
+            role,
+            at: self.arrival(address)?,
+        })
+    }
+
+    /// The functions near `entries` in the call graph that exchange the stack pointer, as every
+    /// fiber library's hand-written core does.
+    pub fn stack_switchers(&mut self, entries: impl IntoIterator<Item = u64>) -> Vec<u64> {
+        let mut queue: VecDeque<u64> = entries.into_iter().collect();
+        let mut seen: HashSet<u64> = queue.iter().copied().collect();
+        let (mut found, mut searched) = (Vec::new(), 0);
+        while let Some(address) = queue.pop_front().filter(|_| searched < SWITCHER_SEARCH) {
+            let Ok(body) = self.bodies.at(address) else {
+                continue;
+            };
+            searched += body.nodes.len();
+            found.extend(body.exchanges_stacks().then_some(address));
+            let callees = body
+                .calls
+                .iter()
+                .chain(&body.tail_calls)
+                .filter(|it| it.callee.may_return());
+            queue.extend(
+                callees
+                    .filter_map(|it| it.callee.address)
+                    .filter(|&it| seen.insert(it)),
+            );
+        }
+        found
+    }
+
+    fn arrival(&mut self, address: u64) -> Result<Position, Refusal> {
+        let bodies = &mut self.bodies;
+        *self.arrivals.entry(address).or_insert_with(|| {
+            let body = bodies.at(address)?;
+            entry::choose(bodies.code, &body, false)
+        })
+    }
+
+    fn is_closed(&mut self, callee: Callee) -> bool {
+        self.policy.return_probes && self.closure.contains(&mut self.bodies, callee)
+    }
+
+    fn by_return_probe(&mut self, body: &Body) -> Option<Plan> {
+        // A loop back to the entry would pile up return probes.
+        let itself = Callee {
+            address: Some(body.entry()),
+            reputation: Reputation::Unknown,
+        };
+        if !body.nodes[0].sources.is_empty() || !self.is_closed(itself) {
+            return None;
+        }
+        let at = entry::choose(self.bodies.code, body, true).ok()?;
+        let probe = Probe {
+            role: Role::EntryAndReturn,
+            at,
+        };
+        Some(Plan {
+            probes: vec![probe],
+            typical_cost: probe.typical_cost(),
+        })
+    }
+
+    fn by_exit_sites(&mut self, body: &Rc<Body>) -> Result<Plan, Refusal> {
+        let mut plan = Plan::default();
+        // Each body that is reached, with the cost of getting there.
+        let mut reached = vec![(body.entry(), 0)];
+        let mut done = 0;
+        while let Some(&(address, cost)) = reached.get(done) {
+            let arrival = self.marker(
+                address,
+                if done == 0 {
+                    Role::Entry
+                } else {
+                    Role::Arrival
+                },
+            )?;
+            let ways_out = self.ways_out(address)?;
+            let dearest = |tail_calls: bool| {
+                let probes = ways_out.probes.iter();
+                let probes = probes.filter(|probe| !tail_calls || probe.role == Role::TailCall);
+                cost + arrival.typical_cost() + probes.map(Probe::typical_cost).max().unwrap_or(0)
+            };
+            plan.typical_cost = plan.typical_cost.max(dearest(false));
+            for &target in &ways_out.targets {
+                if !reached.iter().any(|&(known, _)| known == target) {
+                    reached.push((target, dearest(true)));
+                }
+            }
+            if reached.len() > MAX_TAIL_TARGETS {
+                return Err(Refusal::TooLarge);
+            }
+            plan.probes.push(arrival);
+            plan.probes.extend(ways_out.probes);
+            done += 1;
+        }
+        Ok(plan)
+    }
+
+    fn ways_out(&mut self, address: u64) -> Result<WaysOut, Refusal> {
+        let body = self.bodies.at(address)?;
+        let mut exits = Exits::of(&body);
+        let mut ways = WaysOut {
+            probes: Vec::new(),
+            targets: Vec::new(),
+        };
+        let mut add = |role, cut: Vec<Position>| {
+            ways.probes
+                .extend(cut.into_iter().map(|at| Probe { role, at }));
+        };
+        for index in body.returns() {
+            add(Role::Exit, exits.for_return(index)?);
+        }
+        for &edge in &body.nodes[0].sources {
+            let cut = exits.for_jump(edge)?;
+            add(Role::TailCall, cut.clone());
+            add(Role::Repeat, cut);
+        }
+        for tail in body
+            .tail_calls
+            .iter()
+            .filter(|tail| tail.callee.may_return())
+        {
+            let node = &body.nodes[tail.edge.from];
+            let is_plain_jump = matches!(node.instruction.flow, Flow::Jump(_))
+                && node.pointers.at_slot()
+                && !body.is_inconsistent
+                && !body.is_opaque;
+            let why = if node.instruction.is_emulated() {
+                Why::Emulated
+            } else {
+                Why::NoEmulatedExit
+            };
+            if is_plain_jump
+                && self.is_closed(tail.callee)
+                && let Some(at) = Position::new(&node.instruction, None, Relative::STACK, 0, why)
+            {
+                add(Role::TailCallAndReturn, vec![at]);
+            } else if let Some(target) = tail.callee.address.filter(|&to| self.can_follow(to)) {
+                add(Role::TailCall, exits.for_jump(tail.edge)?);
+                ways.targets.push(target);
+            } else {
+                add(Role::Unfollowed, exits.for_jump(tail.edge)?);
+            }
+        }
+        Ok(ways)
+    }
+
+    /// Whether the body at `address` has a site at its start and at each of its ways out.
+    fn can_follow(&mut self, address: u64) -> bool {
+        self.arrival(address).is_ok()
+            && self.bodies.at(address).is_ok_and(|body| {
+                let mut exits = Exits::of(&body);
+                let jumps = body
+                    .tail_calls
+                    .iter()
+                    .map(|tail| &tail.edge)
+                    .chain(&body.nodes[0].sources);
+                body.returns().all(|index| exits.for_return(index).is_ok())
+                    && jumps.into_iter().all(|&edge| exits.for_jump(edge).is_ok())
+            })
+    }
+}

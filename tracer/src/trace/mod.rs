@@ -1,0 +1,215 @@
+//! Runs one trace: from names, through plans and probes, to samples.
+
+mod budget;
+mod catalog;
+mod deadman;
+mod family;
+mod fibers;
+mod launch;
+mod outbox;
+mod probes;
+mod reader;
+mod settle;
+mod supervisor;
+
+use std::{ffi::OsString, path::Path, process::Child, sync::Arc, thread};
+
+use anyhow::{Result, ensure};
+use tracer_common::MAX_PROCESSES;
+
+pub use self::{catalog::Layout, launch::LaunchError, supervisor::Limits};
+use self::{
+    catalog::{Catalog, require_probes},
+    family::{Family, Origin, refuse_debugged},
+    outbox::Outbox,
+    probes::Probes,
+    reader::Reader,
+    supervisor::Supervisor,
+};
+use crate::{
+    attach::{self, Closer, Counters, Kernel, Settings, SiteTable, preflight},
+    collect::{Setup, Update},
+    metric::{Event, Metric, Sample},
+    resolve::Pattern,
+    target::{Namespace, Process},
+};
+
+/// What to trace.
+#[derive(Clone, Debug)]
+pub enum Target {
+    /// Running processes.
+    Processes(Vec<u32>),
+    /// A command to start, with its arguments.
+    Command(Vec<OsString>),
+}
+
+/// One trace.
+#[derive(Clone, Debug)]
+pub struct Request {
+    /// Where.
+    pub target: Target,
+    /// Which functions.
+    pub patterns: Vec<Pattern>,
+    /// Which counters, unless the default ones.
+    pub events: Option<Vec<Event>>,
+    /// For how long and how heavily.
+    pub limits: Limits,
+}
+
+/// Takes what a trace yields. An error ends the trace.
+pub trait Observer {
+    /// Comes first.
+    fn setup(&mut self, setup: Setup) -> Result<()>;
+    /// The probes are live.
+    fn attached(&mut self, functions: usize, probes: usize) -> Result<()>;
+    /// One call.
+    fn sample(&mut self, sample: &Sample) -> Result<()>;
+    /// Any other news.
+    fn update(&mut self, update: Update) -> Result<()>;
+    /// Comes last, while the kernel is still letting go of the probes.
+    fn finish(&mut self) -> Result<()>;
+}
+
+/// Plans a trace, and attaches nothing. A command is started only as far as its loader goes.
+pub fn plan(request: &Request) -> Result<Vec<Layout>> {
+    let mut catalog = Catalog::new(&request.patterns);
+    let planned = match &request.target {
+        Target::Processes(pids) => plan_processes(&mut catalog, open_processes(pids)?, false)?,
+        Target::Command(command) => {
+            let loaded = launch::Loaded::start(command)?;
+            plan_processes(&mut catalog, vec![Arc::clone(&loaded.process)], true)?
+        }
+    };
+    Ok(planned.into_iter().map(|(_, layout)| layout).collect())
+}
+
+/// Runs a trace to its end. Returns the command that it started, which may still be running.
+pub fn run(request: &Request, observer: &mut impl Observer) -> Result<Option<Child>> {
+    let pids = match &request.target {
+        Target::Processes(pids) => &pids[..],
+        Target::Command(_) => &[],
+    };
+    // A mistyped pid is worth hearing of before a missing privilege is.
+    if pids
+        .iter()
+        .all(|pid| Path::new(&format!("/proc/{pid}")).exists())
+    {
+        preflight::check()?;
+    }
+    let descriptors = preflight::raise_descriptor_limit();
+    let processes = open_processes(pids)?;
+    processes
+        .iter()
+        .try_for_each(|process| refuse_debugged(process))?;
+    let namespace = common_namespace(pids)?;
+    let settings = Settings {
+        namespace,
+        budgeted: request.limits.budget.is_some(),
+        thread_names: false,
+    };
+
+    let mut catalog = Catalog::new(&request.patterns);
+    let (planned, kernel) = thread::scope(|scope| {
+        let kernel =
+            scope.spawn(|| Kernel::load(Counters::open(request.events.as_deref())?, settings));
+        (
+            plan_processes(&mut catalog, processes, false),
+            kernel.join().expect("the thread does not panic"),
+        )
+    });
+    let planned = planned?;
+    require_probes(planned.iter().map(|(_, layout)| layout))?;
+    let kernel = Arc::new(kernel?);
+    let (mut table, mut closer) = (SiteTable::default(), Closer::default());
+    let calibration = attach::calibrate(&kernel, &mut table, &mut closer)?;
+    log::info!("calibration: {calibration:.1?}");
+    observer.setup(Setup {
+        metrics: Metric::all(kernel.counters.events()),
+        unavailable: kernel.counters.unavailable.clone(),
+        jitter: calibration.jitter,
+        hit_times: calibration.hit_times(),
+        budget: request.limits.budget,
+    })?;
+
+    let mut ids_differ = false;
+    let (origin, child) = match &request.target {
+        Target::Command(command) => {
+            let child = launch::launch(&kernel, command, descriptors)?;
+            (
+                Origin::Launched(Arc::new(Process::open(child.id())?)),
+                Some(child),
+            )
+        }
+        Target::Processes(_) => {
+            let keyed = planned.into_iter().map(|(process, layout)| {
+                let key = if namespace.is_some() {
+                    process.inner_pid()?
+                } else {
+                    process.pid()
+                };
+                ids_differ |= key != process.pid();
+                Ok((key, process, layout))
+            });
+            (Origin::Attached(keyed.collect::<Result<_>>()?), None)
+        }
+    };
+    let reader = Reader::new(&kernel, calibration, observer)?;
+    let (outbox, inbox) = Outbox::new();
+    let probes = Probes::new(kernel, outbox, table, closer, ids_differ);
+    let (supervisor, remote) =
+        Supervisor::new(probes, Family::new(catalog, origin), request.limits)?;
+    let mut thread = None;
+    let read = reader.run(remote, inbox, || {
+        thread = Some(thread::spawn(|| supervisor.run()))
+    });
+    let read = read.and_then(|()| observer.finish());
+    thread
+        .map_or(Ok(()), |thread| {
+            thread.join().expect("the thread does not panic")
+        })
+        .and(read)?;
+    Ok(child)
+}
+
+fn open_processes(pids: &[u32]) -> Result<Vec<Arc<Process>>> {
+    ensure!(
+        pids.len() <= MAX_PROCESSES,
+        "{} processes were named, and a trace takes {MAX_PROCESSES}",
+        pids.len()
+    );
+    ensure!(
+        !pids.contains(&std::process::id()),
+        "that pid is tracer's own; choose another process"
+    );
+    pids.iter()
+        .map(|&pid| Process::open(pid).map(Arc::new))
+        .collect()
+}
+
+fn common_namespace(pids: &[u32]) -> Result<Option<Namespace>> {
+    let first = Namespace::for_tracing(pids.first().copied().unwrap_or(std::process::id()))?;
+    for &pid in pids {
+        ensure!(
+            Namespace::for_tracing(pid)? == first,
+            "the processes are in different pid namespaces; trace them one at a time, or from the host",
+        );
+    }
+    Ok(first)
+}
+
+fn plan_processes(
+    catalog: &mut Catalog,
+    processes: Vec<Arc<Process>>,
+    starting: bool,
+) -> Result<Vec<(Arc<Process>, Layout)>> {
+    let mut planned = Vec::new();
+    for process in processes {
+        let image = catalog.image(&process)?;
+        let layout = catalog.lay_out(&process, image, starting)?;
+        planned.push((process, layout));
+    }
+    if let Some((_, layout)) = planned.first() {
+        catalog.require_matches(&layout.image)?;
+    }
+    Ok(planned)
+}

@@ -1,0 +1,46 @@
+//! The supervisor's line to the collector.
+
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tracer_common::Call;
+
+use crate::collect::Update;
+
+/// What the supervisor sends.
+pub enum Message {
+    /// The probes are live, since this time on the kernel's clock.
+    Attached {
+        started: u64,
+        functions: usize,
+        probes: usize,
+    },
+    /// News for the collector.
+    Update(Update),
+    /// A call that the supervisor took out of the kernel's table.
+    Call(Box<Call>),
+    /// The probes are coming off, and the rings hold all that they ever will.
+    Finished,
+}
+
+/// The sending end. It never blocks, so a stalled collector cannot hold up the budget.
+#[derive(Clone)]
+pub struct Outbox(UnboundedSender<Message>);
+
+impl Outbox {
+    pub fn new() -> (Self, UnboundedReceiver<Message>) {
+        let (sender, receiver) = unbounded_channel();
+        (Self(sender), receiver)
+    }
+
+    /// If the collector is gone, the supervisor is about to be told to stop.
+    pub fn send(&self, message: Message) {
+        let _ = self.0.send(message);
+    }
+
+    pub fn update(&self, update: Update) {
+        self.send(Message::Update(update));
+    }
+
+    pub fn note(&self, note: impl Into<String>) {
+        self.update(Update::Note(note.into()));
+    }
+}

@@ -1,0 +1,180 @@
+//! The thread that empties the rings and listens for signals.
+
+use std::{
+    os::fd::{AsFd, OwnedFd},
+    sync::Arc,
+    time::Duration,
+};
+
+use anyhow::Result;
+use tokio::{
+    io::{Interest, unix::AsyncFd},
+    signal::unix::{SignalKind, signal},
+    sync::{Notify, mpsc::UnboundedReceiver},
+};
+use tracer_common::Call;
+
+use super::{
+    Observer,
+    outbox::Message,
+    supervisor::{Order, Remote},
+};
+use crate::{
+    attach::{Calibration, Kernel, Ring},
+    metric::Sample,
+};
+
+/// Rings that are too empty to wake the reader are emptied this often.
+const TICK: Duration = Duration::from_millis(100);
+
+/// Turns records into samples.
+pub struct Reader<'a, O> {
+    rings: Vec<Ring>,
+    calibration: Calibration,
+    observer: &'a mut O,
+    /// Until it is known, the records wait in the rings.
+    started: Option<u64>,
+    logger: Option<aya_log::EbpfLogger<&'static dyn log::Log>>,
+}
+
+impl<'a, O: Observer> Reader<'a, O> {
+    pub fn new(kernel: &Kernel, calibration: Calibration, observer: &'a mut O) -> Result<Self> {
+        let logger = log::log_enabled!(log::Level::Debug).then(|| kernel.logger());
+        let logger = logger.and_then(|it| {
+            it.inspect_err(|error| log::warn!("no log from BPF: {error:#}"))
+                .ok()
+        });
+        Ok(Self {
+            rings: kernel.call_rings()?,
+            calibration,
+            observer,
+            started: None,
+            logger,
+        })
+    }
+
+    /// Reads until the supervisor has finished. `start` starts it, once signals are being caught.
+    pub fn run(
+        mut self,
+        remote: Remote,
+        mut inbox: UnboundedReceiver<Message>,
+        start: impl FnOnce(),
+    ) -> Result<()> {
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()?;
+        runtime.block_on(async {
+            let (filling, stop) = (Arc::new(Notify::new()), Arc::new(Notify::new()));
+            for ring in &self.rings {
+                let ring = ring.as_fd().try_clone_to_owned()?;
+                // SAFETY: an `OwnedFd` stays open and the same for as long as it is owned.
+                let ring = unsafe { AsyncFd::register_with_interest(ring, Interest::READABLE) }?;
+                tokio::spawn(announce_wakeups(ring, Arc::clone(&filling)));
+            }
+            for number in ending_signals() {
+                let (mut signal, stop) = (signal(SignalKind::from_raw(number))?, Arc::clone(&stop));
+                tokio::spawn(async move { signal.recv().await.map(|()| stop.notify_one()) });
+            }
+            let mut suspend = signal(SignalKind::from_raw(libc::SIGTSTP))?;
+            let mut tick = tokio::time::interval(TICK);
+            start();
+            loop {
+                tokio::select! {
+                    message = inbox.recv() => match message {
+                        Some(Message::Finished) | None => break,
+                        Some(message) => self.take(message)?,
+                    },
+                    () = stop.notified() => {
+                        restore_signals();
+                        remote.order(Order::Stop);
+                    }
+                    _ = suspend.recv() => remote.order(Order::Suspend),
+                    () = filling.notified() => self.drain()?,
+                    _ = tick.tick() => self.drain()?,
+                }
+            }
+            restore_signals();
+            self.drain()
+        })
+    }
+
+    fn take(&mut self, message: Message) -> Result<()> {
+        match message {
+            Message::Attached {
+                started,
+                functions,
+                probes,
+            } => {
+                self.started = Some(started);
+                self.observer.attached(functions, probes)
+            }
+            Message::Update(update) => {
+                // A period is weighed by the calls that have come before it.
+                self.drain()?;
+                self.observer.update(update)
+            }
+            Message::Call(call) => {
+                let mut sample = Sample::default();
+                self.calibration
+                    .correct(&call, self.started.unwrap_or(0), &mut sample);
+                self.observer.sample(&sample)
+            }
+            Message::Finished => Ok(()),
+        }
+    }
+
+    fn drain(&mut self) -> Result<()> {
+        /// The most records from one ring before the others get a turn.
+        const TURN: usize = 4096;
+        self.logger.iter_mut().for_each(aya_log::EbpfLogger::flush);
+        let Some(started) = self.started else {
+            return Ok(());
+        };
+        let (mut call, mut sample): (Call, _) = (bytemuck::Zeroable::zeroed(), Sample::default());
+        let mut behind = true;
+        while std::mem::take(&mut behind) {
+            for ring in &mut self.rings {
+                let mut taken = 0;
+                while taken < TURN
+                    && let Some(record) = ring.next()
+                {
+                    bytemuck::bytes_of_mut(&mut call)[..record.len()].copy_from_slice(&record);
+                    self.calibration.correct(&call, started, &mut sample);
+                    self.observer.sample(&sample)?;
+                    taken += 1;
+                }
+                behind |= taken == TURN;
+            }
+        }
+        Ok(())
+    }
+}
+
+async fn announce_wakeups(ring: AsyncFd<OwnedFd>, filling: Arc<Notify>) {
+    while let Ok(mut ready) = ring.readable().await {
+        ready.clear_ready();
+        filling.notify_one();
+    }
+}
+
+/// The signals that end a trace. A hang-up does not under `nohup`.
+fn ending_signals() -> Vec<i32> {
+    // SAFETY: the structure is plain data, and without a new action the call only writes it.
+    let ignores_hangup = unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(libc::SIGHUP, std::ptr::null(), &raw mut action);
+        action.sa_sigaction == libc::SIG_IGN
+    };
+    [libc::SIGINT, libc::SIGTERM]
+        .into_iter()
+        .chain((!ignores_hangup).then_some(libc::SIGHUP))
+        .collect()
+}
+
+/// From here on, Ctrl-C or `SIGTERM` ends the program at once. tokio never gives a signal back.
+fn restore_signals() {
+    for number in [libc::SIGINT, libc::SIGTERM, libc::SIGTSTP] {
+        // SAFETY: the default action runs no code of ours.
+        unsafe { libc::signal(number, libc::SIG_DFL) };
+    }
+}
