@@ -12,10 +12,32 @@ use crate::Outcome;
 pub struct Report {
     /// The format's version.
     pub schema: u32,
+    /// Why the trace ended.
+    pub ended: Ended,
+    /// What the probes cost.
+    pub overhead: Overhead,
+    /// What a reader should know.
+    pub notes: Vec<String>,
     /// One row for each function.
     pub functions: Vec<Function>,
     /// The reason for each metric that could not be measured.
     pub unavailable: BTreeMap<String, String>,
+}
+
+/// Why a trace ended.
+#[derive(Debug, Deserialize)]
+pub struct Ended {
+    /// `duration`, `signal`, `exit`, `crash`, `exec` or `debugger`.
+    pub cause: String,
+    /// The signal of a crash, or the debugger's pid.
+    pub detail: Option<serde_json::Value>,
+}
+
+/// The probes' cost.
+#[derive(Debug, Deserialize)]
+pub struct Overhead {
+    /// As a share of the time of the thread that paid most.
+    pub busiest_thread: f64,
 }
 
 impl Report {
@@ -61,6 +83,8 @@ pub struct Function {
     pub object: String,
     /// What became of the calls.
     pub calls: Calls,
+    /// Present if the budget took the probes off at times.
+    pub sampling: Option<serde_json::Value>,
     /// The distribution of each measured metric.
     pub metrics: BTreeMap<String, Metric>,
     /// The shortest time that can be told from the probes' own.

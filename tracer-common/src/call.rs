@@ -5,7 +5,24 @@ use bytemuck::{Pod, Zeroable};
 use crate::{HitKind, MAX_COUNTERS, Truncated, codes};
 
 /// How often a thread has done each kind of probe work, by [`HitKind`]. The counts wrap.
-pub type Hits = [u32; HitKind::COUNT];
+#[repr(C, align(8))]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+pub struct Hits(pub [u32; HitKind::COUNT]);
+
+impl Hits {
+    /// Copies by words. The BPF compiler turns a plain assignment into a loop over bytes.
+    #[inline(always)]
+    pub fn assign(&mut self, other: &Self) {
+        let [first, second]: &[u64; 2] = bytemuck::cast_ref(other);
+        // SAFETY: the pointers come from references.
+        *bytemuck::cast_mut(self) = unsafe {
+            [
+                core::ptr::read_volatile(first),
+                core::ptr::read_volatile(second),
+            ]
+        };
+    }
+}
 
 /// Which of a call's values are its own.
 #[repr(transparent)]
@@ -159,7 +176,7 @@ impl Reading {
         self.switches = self.switches.wrapping_sub(start.switches);
         self.migrations = self.migrations.wrapping_sub(start.migrations);
         for kind in 0..HitKind::COUNT {
-            self.hits[kind] = self.hits[kind].wrapping_sub(start.hits[kind]);
+            self.hits.0[kind] = self.hits.0[kind].wrapping_sub(start.hits.0[kind]);
         }
         for counter in 0..MAX_COUNTERS {
             if counter >= counters {

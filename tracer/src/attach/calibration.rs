@@ -50,8 +50,8 @@ impl Calibration {
             return;
         }
         // Without any hit, not even the exit's, one site both began and ended the call.
-        let is_empty = call.outcome == Outcome::MEASURED && call.cost.hits == [0; HitKind::COUNT];
-        let mut nested = call.cost.hits;
+        let is_empty = call.outcome == Outcome::MEASURED && call.cost.hits.0 == [0; HitKind::COUNT];
+        let mut nested = call.cost.hits.0;
         nested[call.exit.index()] = nested[call.exit.index()].saturating_sub(1);
         let has_nested = nested != [0; HitKind::COUNT];
         for (metric, cost) in self.metrics.iter().enumerate() {
@@ -130,7 +130,7 @@ mod tests {
             exit,
             ..Call::zeroed()
         };
-        (call.cost.wall_time, call.cost.hits) = (wall_time, hits);
+        (call.cost.wall_time, call.cost.hits.0) = (wall_time, hits);
         let mut sample = Sample::default();
         Calibration {
             metrics: vec![Some(cost)],

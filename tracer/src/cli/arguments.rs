@@ -79,7 +79,7 @@ pub struct Output {
     #[arg(long, value_enum, default_value_t, ignore_case = true)]
     pub format: Format,
     /// Write the report to this file
-    #[arg(short, long = "output", value_name = "FILE")]
+    #[arg(short = 'o', long = "output", value_name = "FILE")]
     pub path: Option<PathBuf>,
 }
 

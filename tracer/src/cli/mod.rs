@@ -29,6 +29,7 @@ pub fn main() -> ExitCode {
     };
     env_logger::Builder::new()
         .filter_level(level)
+        .filter_module("aya", log::LevelFilter::Warn)
         .format(|out, record| writeln!(out, "tracer: {}", record.args()))
         .init();
     match run(arguments.command) {

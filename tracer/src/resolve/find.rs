@@ -15,12 +15,25 @@ const MAIN: Role = Role::Entry(EntryKind::Main);
 
 impl Image {
     /// The functions that `pattern` names, in search order and by name within an object.
+    ///
+    /// The C and C++ runtimes have many functions with common names such as `step` and `put`. When
+    /// the program has its own, theirs count only if it imports them or the pattern is a glob.
     pub fn find(&self, pattern: &Pattern) -> Vec<Function> {
         let mut seen = HashSet::new();
-        self.searched_for(pattern)
+        let mut found: Vec<_> = self
+            .searched_for(pattern)
             .flat_map(|loaded| self.find_in(loaded, pattern))
             .filter(|function| seen.insert((function.object.id(), function.offset)))
-            .collect()
+            .collect();
+        if !pattern.is_glob() && found.iter().any(|it| !it.object.is_runtime()) {
+            found.retain(|function| {
+                !function.object.is_runtime()
+                    || self
+                        .objects()
+                        .any(|it| !it.is_runtime() && it.imports(&function.symbol))
+            });
+        }
+        found
     }
 
     pub(super) fn searched_for(&self, pattern: &Pattern) -> impl Iterator<Item = &Loaded> {

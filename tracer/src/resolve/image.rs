@@ -11,18 +11,6 @@ use super::loaded::{self, Loaded};
 use super::object::{Object, Objects};
 use crate::target::Process;
 
-/// How the files of the C library and of its loader are named, in glibc and musl.
-const C_LIBRARY: [&str; 8] = [
-    "libc.so",
-    "libc-2.",
-    "libpthread.so",
-    "libpthread-2.",
-    "ld.so",
-    "ld-2.",
-    "ld-linux",
-    "ld-musl",
-];
-
 /// The objects that a process had loaded at one moment.
 #[derive(Debug)]
 pub struct Image {
@@ -124,11 +112,9 @@ impl Image {
     /// Whether the program may call this function: an object other than the C library imports it,
     /// or it is linked into the executable.
     pub fn uses(&self, raw_name: &str) -> bool {
-        let is_c_library =
-            |object: &Object| C_LIBRARY.iter().any(|it| object.name().starts_with(it));
         let mut executable = self.objects().take(1);
         self.objects()
-            .any(|it| !is_c_library(it) && it.imports(raw_name))
+            .any(|it| !it.is_c_library() && it.imports(raw_name))
             || executable.any(|it| it.functions_named(raw_name).next().is_some())
     }
 

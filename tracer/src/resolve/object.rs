@@ -1,6 +1,6 @@
 //! An executable or a shared library, parsed once for all the processes that map it.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::fs::File;
 use std::ops::Range;
@@ -17,6 +17,27 @@ use super::frames::{Extent, Frames};
 use super::got::Got;
 use super::symbols::{AddressIndex, Symbol, Table};
 use crate::target::{Process, descriptor_path};
+
+/// How the files of the C library and of its loader are named, in glibc and musl.
+const C_LIBRARY: [&str; 8] = [
+    "libc.so",
+    "libc-2.",
+    "libpthread.so",
+    "libpthread-2.",
+    "ld.so",
+    "ld-2.",
+    "ld-linux",
+    "ld-musl",
+];
+
+/// The libraries that compilers add to it.
+const COMPILER_RUNTIME: [&str; 5] = [
+    "libm.so",
+    "libm-2.",
+    "libgcc_s.so",
+    "libstdc++.so",
+    "libc++",
+];
 
 /// The identity of an object's file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -54,6 +75,7 @@ impl Objects {
             by_address: OnceLock::new(),
             frames: OnceLock::new(),
             got: OnceLock::new(),
+            imports: OnceLock::new(),
         });
         self.0.insert(id, Arc::clone(&object));
         Ok(object)
@@ -71,6 +93,7 @@ pub struct Object {
     by_address: OnceLock<AddressIndex>,
     frames: OnceLock<Frames>,
     got: OnceLock<Got>,
+    imports: OnceLock<HashSet<Box<str>>>,
 }
 
 impl Object {
@@ -87,6 +110,15 @@ impl Object {
     /// A path to the very file that is mapped, valid in this process while the object lives.
     pub fn probe_path(&self) -> PathBuf {
         descriptor_path(&self.file)
+    }
+
+    pub(super) fn is_c_library(&self) -> bool {
+        C_LIBRARY.iter().any(|it| self.name.starts_with(it))
+    }
+
+    /// Whether it comes with the language rather than with the program.
+    pub(super) fn is_runtime(&self) -> bool {
+        self.is_c_library() || COMPILER_RUNTIME.iter().any(|it| self.name.starts_with(it))
     }
 
     pub(super) fn dynamic_symbols(&self) -> Option<Table<'_>> {
@@ -115,8 +147,14 @@ impl Object {
     }
 
     pub(super) fn imports(&self, name: &str) -> bool {
-        let mut symbols = self.dynamic_symbols().into_iter().flat_map(Table::iter);
-        symbols.any(|symbol| symbol.is_import() && symbol.name() == name)
+        let imports = self.imports.get_or_init(|| {
+            let symbols = self.dynamic_symbols().into_iter().flat_map(Table::iter);
+            symbols
+                .filter(Symbol::is_import)
+                .map(|symbol| symbol.name().into())
+                .collect()
+        });
+        imports.contains(name)
     }
 
     /// Of the names for the function that starts at `address`, the most public.

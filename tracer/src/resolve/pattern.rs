@@ -94,6 +94,10 @@ impl Pattern {
         })
     }
 
+    pub(super) fn is_glob(&self) -> bool {
+        self.path.components.iter().any(Component::is_glob)
+    }
+
     /// A quick test that every symbol that [`Self::matches`] passes.
     pub(super) fn may_match(&self, symbol: &str) -> bool {
         self.symbol == symbol || self.sieve.passes(symbol)

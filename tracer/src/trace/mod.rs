@@ -10,6 +10,7 @@ mod outbox;
 mod probes;
 mod reader;
 mod settle;
+mod signals;
 mod supervisor;
 
 use std::{ffi::OsString, path::Path, process::Child, sync::Arc, thread};
@@ -168,6 +169,9 @@ pub fn run(request: &Request, observer: &mut impl Observer) -> Result<Option<Chi
             thread.join().expect("the thread does not panic")
         })
         .and(read)?;
+    if child.is_some() {
+        signals::restore_signals();
+    }
     Ok(child)
 }
 

@@ -17,6 +17,7 @@ use tracer_common::Call;
 use super::{
     Observer,
     outbox::Message,
+    signals::{catch_only_once, ending_signals, restore_signals},
     supervisor::{Order, Remote},
 };
 use crate::{
@@ -73,6 +74,7 @@ impl<'a, O: Observer> Reader<'a, O> {
             }
             for number in ending_signals() {
                 let (mut signal, stop) = (signal(SignalKind::from_raw(number))?, Arc::clone(&stop));
+                catch_only_once(number);
                 tokio::spawn(async move { signal.recv().await.map(|()| stop.notify_one()) });
             }
             let mut suspend = signal(SignalKind::from_raw(libc::SIGTSTP))?;
@@ -93,7 +95,6 @@ impl<'a, O: Observer> Reader<'a, O> {
                     _ = tick.tick() => self.drain()?,
                 }
             }
-            restore_signals();
             self.drain()
         })
     }
@@ -154,27 +155,5 @@ async fn announce_wakeups(ring: AsyncFd<OwnedFd>, filling: Arc<Notify>) {
     while let Ok(mut ready) = ring.readable().await {
         ready.clear_ready();
         filling.notify_one();
-    }
-}
-
-/// The signals that end a trace. A hang-up does not under `nohup`.
-fn ending_signals() -> Vec<i32> {
-    // SAFETY: the structure is plain data, and without a new action the call only writes it.
-    let ignores_hangup = unsafe {
-        let mut action: libc::sigaction = std::mem::zeroed();
-        libc::sigaction(libc::SIGHUP, std::ptr::null(), &raw mut action);
-        action.sa_sigaction == libc::SIG_IGN
-    };
-    [libc::SIGINT, libc::SIGTERM]
-        .into_iter()
-        .chain((!ignores_hangup).then_some(libc::SIGHUP))
-        .collect()
-}
-
-/// From here on, Ctrl-C or `SIGTERM` ends the program at once. tokio never gives a signal back.
-fn restore_signals() {
-    for number in [libc::SIGINT, libc::SIGTERM, libc::SIGTSTP] {
-        // SAFETY: the default action runs no code of ours.
-        unsafe { libc::signal(number, libc::SIG_DFL) };
     }
 }

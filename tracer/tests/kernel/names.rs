@@ -7,19 +7,15 @@ use testkit::{Fixture, Target, run};
 
 use crate::support::{Fates, Trace, assert_fates, assert_refusal, attach_command, start};
 
-/// Asserts that `functions` select rows with different names and exactly these rising `counts`.
+/// Asserts that `functions` select rows with different symbols and exactly these rising `counts`.
 fn assert_rows(target: Target, request: &str, functions: &[&str], counts: &[u64]) -> Result<()> {
     let report = Trace::of(target, request, functions)?.report;
     let mut found: Vec<_> = report.functions.iter().map(Fates::of).collect();
     found.sort_by_key(|fates| fates.measured);
     let expected: Vec<_> = counts.iter().copied().map(Fates::measured).collect();
     assert_eq!(found, expected, "{functions:?} found {:?}", report.names());
-    assert_eq!(
-        BTreeSet::from_iter(report.names()).len(),
-        counts.len(),
-        "{:?}",
-        report.names()
-    );
+    let symbols: BTreeSet<_> = report.functions.iter().map(|row| &row.symbol).collect();
+    assert_eq!(symbols.len(), counts.len(), "{symbols:?}");
     Ok(())
 }
 
@@ -185,7 +181,7 @@ fn a_function_that_is_inlined_in_some_callers_says_so() -> Result<()> {
 #[ignore = "needs root: run cargo xtask test"]
 fn a_mistyped_name_leads_to_the_nearest() -> Result<()> {
     let target = start("names.cpp")?;
-    for typed in ["dealocate", "DeAllocate", "deal locate"] {
+    for typed in ["dealocate", "DeAllocate", "de_allocate"] {
         assert_refusal(
             &run(&mut attach_command(&target, typed))?,
             &[typed, "deallocate"],

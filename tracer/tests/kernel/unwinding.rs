@@ -106,22 +106,16 @@ fn setjmp_itself_can_be_traced() -> Result<()> {
 
 #[test]
 #[ignore = "needs root: run cargo xtask test"]
-fn exec_leaves_no_stale_start() -> Result<()> {
-    // Without PIE the watched address is the same in the new program.
-    let mut target = Target::start(Fixture::new("escapes.c").flags(&["-no-pie"]).build()?)?;
-    let event = watch_event(&target).expect("every scenario has a watched address");
-    let tracer = Tracer::attach(TRACER, target.pid(), &["-f", "may_escape", "-e", &event])?;
+fn exec_unwinds_the_call_and_ends_the_trace() -> Result<()> {
+    let mut target = start("escapes.c")?;
+    let tracer = Tracer::attach(TRACER, target.pid(), &["-f", "may_escape"])?;
     target.work("exec")?;
+    let report = tracer.wait()?.report()?;
     target.work("returns 10")?;
-    let report = tracer.stop()?.report()?;
     target.finish()?;
 
-    assert_fates(&report, "may_escape", Fates::measured(10).unwound(1))?;
-    assert_values(
-        report.function("may_escape")?.metric(&event)?,
-        repeat_n(3, 10),
-    );
-    Ok(())
+    assert_eq!(report.ended.cause, "exec");
+    assert_fates(&report, "may_escape", Fates::default().unwound(1))
 }
 
 #[test]

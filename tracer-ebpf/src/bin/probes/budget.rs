@@ -10,7 +10,8 @@ use crate::{
 /// Counts one piece of probe work, and returns its cost in nanoseconds.
 #[inline(always)]
 pub fn count(shared: &Shared, thread: &mut Thread, kind: HitKind) -> u64 {
-    thread.hits[kind.index()] = thread.hits[kind.index()].wrapping_add(1);
+    let hits = &mut thread.hits.0[kind.index()];
+    *hits = hits.wrapping_add(1);
     shared.control.costs[kind.index()].get()
 }
 

@@ -10,8 +10,8 @@ use aya_ebpf::{
     helpers::generated,
 };
 use tracer_common::{
-    BUCKETS, Call, Frame, HitKind, MAX_FUNCTIONS, Outcome, Shared, Tag, Thread, Truncated, WAYS,
-    Word,
+    BUCKETS, Call, Frame, HitKind, Hits, MAX_FUNCTIONS, Outcome, Shared, Tag, Thread, Truncated,
+    WAYS, Word,
 };
 
 use crate::{
@@ -151,8 +151,8 @@ impl Hit {
         }
         call.cost.subtract(&frame.start, counters);
         if frame.thread != self.thread.born {
-            call.cost.hits = [0; HitKind::COUNT];
-            call.cost.hits[self.kind.index()] = 1;
+            call.cost.hits = Hits::default();
+            call.cost.hits.0[self.kind.index()] = 1;
         }
     }
 }

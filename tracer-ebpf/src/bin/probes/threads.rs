@@ -89,7 +89,7 @@ pub fn read(thread: &mut Thread, mut moment: Moment, into: &mut Reading) -> bool
         into.cpu_time = thread.usage.cpu_time + moment.now.wrapping_sub(thread.running_since);
         into.switches = moment.switches;
         into.migrations = thread.migrations;
-        into.hits = thread.hits;
+        into.hits.assign(&thread.hits);
         for_each_counter(|index| {
             let counter = &mut thread.counters[index];
             match maps::read_counter(index, cpu) {
