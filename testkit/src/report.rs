@@ -16,6 +16,8 @@ pub struct Report {
     pub ended: Ended,
     /// What the probes cost.
     pub overhead: Overhead,
+    /// Context switches that the kernel did not tell of.
+    pub missed_switches: u64,
     /// What a reader should know.
     pub notes: Vec<String>,
     /// One row for each function.

@@ -62,7 +62,7 @@ pub struct Frame {
     pub slot: u64,
     /// The goroutine's descriptor, or zero.
     pub goroutine: u64,
-    /// The return address. Zero if it could not be read.
+    /// The return address. Zero under a return probe, or if it could not be read.
     pub caller: u64,
     /// [`Thread::born`](crate::Thread::born) of the thread on which it began.
     pub thread: u64,

@@ -73,6 +73,8 @@ pub struct Control {
     pub switches_watched_since: Word,
     /// Nonzero once any fiber switch has been seen.
     pub switches_seen: Word,
+    /// Context switches of the target for which the kernel ran no program.
+    pub missed_switches: Word,
     /// Since when each perf event has been counting without a break.
     pub counting_since: [Word; MAX_COUNTERS],
     /// Two windows, as `opens_at` and `earlier`, so that one can be written while the other is read.
@@ -112,6 +114,8 @@ impl Tag {
     pub const FREE: u64 = 0;
     /// A program is writing or reading it.
     pub const BUSY: u64 = 2;
+    /// No frame has this one.
+    pub const NONE: u64 = 4;
 }
 
 /// The one value of the map that user space maps into its memory.

@@ -63,6 +63,8 @@ pub struct Thread {
     pub repeat: u64,
     /// When it last switched fibers.
     pub fiber_switched_at: u64,
+    /// When it was last found on or off a CPU without the scheduler's tracepoint having said so.
+    pub missed_switch_at: u64,
     /// Nonzero once its process is known to have touched the kernel's single-step page.
     pub step_page_mapped: u64,
     /// What it has taken from the overhead budget.
@@ -77,13 +79,13 @@ impl Truncated for Thread {
 
 impl Thread {
     /// Which values of a call that has run on this thread since `frame` are its own: none if
-    /// another fiber may have run in between, and no counter that has had a break.
+    /// other work may have got among them, and no counter that has had a break.
     #[inline(always)]
     pub fn validity(&self, frame: &Frame, control: &Control, counters: usize) -> Validity {
         let began = frame.start.wall_time;
         let alone = frame.closed != 0
             || self.fiber_switched_at < began && control.switches_watched_since.get() <= began;
-        if frame.thread != self.born || frame.read == 0 || !alone {
+        if frame.thread != self.born || frame.read == 0 || !alone || self.missed_switch_at > began {
             return Validity(0);
         }
         let mut valid = Validity::SCHEDULER;

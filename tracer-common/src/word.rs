@@ -11,6 +11,13 @@ unsafe impl Sync for Word {}
 
 #[cfg(target_arch = "bpf")]
 impl Word {
+    /// Views a plain word, for an update that a context switch must not split.
+    #[inline(always)]
+    pub fn from_mut(word: &mut u64) -> &Self {
+        // SAFETY: the layouts are the same, and the borrow is exclusive.
+        unsafe { &*core::ptr::from_mut(word).cast() }
+    }
+
     /// Reads it.
     #[inline(always)]
     pub fn get(&self) -> u64 {

@@ -39,10 +39,7 @@ fn rate(events: &[Event]) -> f64 {
         base: 30.0,
         ..MetricCost::default()
     };
-    let calibration = Calibration {
-        metrics: vec![Some(cost); metrics.len()],
-        jitter: 0.0,
-    };
+    let calibration = Calibration::new(&vec![Some(cost); metrics.len()], 0.0);
     let mut collector = Collector::new(Setup {
         metrics,
         ..Setup::default()

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use tracer_common::{Call, Gate, HitKind, MAX_FUNCTIONS, Outcome};
 
 use super::{
-    calibration::{Calibration, MetricCost, raw_value},
+    calibration::{Calibration, MetricCost, read_raw},
     kernel::Kernel,
     links::{Closer, Links},
     sites::SiteTable,
@@ -14,7 +14,7 @@ use super::{
     sys::widen,
 };
 use crate::{
-    metric::{BUILT_IN, WALL_TIME},
+    metric::{BUILT_IN, MAX_METRICS, WALL_TIME},
     plan::{Planner, Policy, Role},
     resolve::{Entry, EntryKind, Image, Objects},
     target::Process,
@@ -140,7 +140,7 @@ fn run(kernel: &Kernel) -> Result<Vec<Vec<Call>>> {
 }
 
 fn summarise(kernel: &Kernel, calls: &[Vec<Call>]) -> Option<Calibration> {
-    let mut calibration = Calibration::default();
+    let (mut by_metric, mut jitter) = (Vec::new(), 0.0);
     let events = kernel
         .counters
         .events()
@@ -159,7 +159,9 @@ fn summarise(kernel: &Kernel, calls: &[Vec<Call>]) -> Option<Calibration> {
                     } else {
                         0.0
                     };
-                    Some(raw_value(call, metric)? as f64 - own_work)
+                    let mut raw = [0; MAX_METRICS];
+                    (read_raw(call, &mut raw) >> metric & 1 != 0)
+                        .then(|| raw[metric] as f64 - own_work)
                 })
                 .collect();
             values.sort_by(f64::total_cmp);
@@ -189,11 +191,11 @@ fn summarise(kernel: &Kernel, calls: &[Vec<Call>]) -> Option<Calibration> {
                 counts_instructions,
             })
         };
-        calibration.metrics.push(costs());
+        by_metric.push(costs());
         if metric == WALL_TIME {
             costs()?;
-            calibration.jitter = quantile(EMULATED, false, 0.9)? - quantile(EMULATED, false, 0.1)?;
+            jitter = quantile(EMULATED, false, 0.9)? - quantile(EMULATED, false, 0.1)?;
         }
     }
-    Some(calibration)
+    Some(Calibration::new(&by_metric, jitter))
 }

@@ -1,6 +1,6 @@
 //! Takes the probes' own share out of each record.
 
-use tracer_common::{Call, HitKind, MAX_COUNTERS, Outcome, Validity};
+use tracer_common::{Call, HitKind, Outcome, Validity};
 
 use crate::metric::{BUILT_IN, CPU_TIME, MAX_METRICS, MIGRATIONS, SWITCHES, Sample, WALL_TIME};
 
@@ -19,22 +19,57 @@ pub struct MetricCost {
     pub counts_instructions: bool,
 }
 
+impl MetricCost {
+    /// What a call's own two sites add.
+    fn of_sites(&self, stepped_entry: bool, return_exit: bool) -> f64 {
+        let only_if = |condition, cost| if condition { cost } else { 0.0 };
+        self.base
+            + only_if(stepped_entry, self.stepped_entry)
+            + only_if(return_exit, self.return_exit)
+    }
+}
+
 /// What the probes add to every metric on this machine.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct Calibration {
-    /// By metric. A counter that never ran during the calibration has no cost, and so no values.
-    pub metrics: Vec<Option<MetricCost>>,
     /// How much the wall time of an empty call varies, in nanoseconds.
     pub jitter: f64,
+    costs: Vec<MetricCost>,
+    /// One bit for each metric that has a cost.
+    known: u32,
+    /// All ones for each metric that counts instructions.
+    instruction_masks: [i64; MAX_METRICS],
+    /// [`MetricCost::of_sites`] for each pair of arguments, since every record needs it.
+    of_sites: [[[i64; MAX_METRICS]; 2]; 2],
 }
 
 impl Calibration {
+    /// `costs` go by metric. A counter that never ran during the calibration has none, and so
+    /// gets no values.
+    pub fn new(costs: &[Option<MetricCost>], jitter: f64) -> Self {
+        let known = (0..)
+            .zip(costs)
+            .map(|(metric, cost)| u32::from(cost.is_some()) << metric)
+            .sum();
+        let costs: Vec<_> = costs.iter().map(|cost| cost.unwrap_or_default()).collect();
+        let by_metric = |each: &dyn Fn(&MetricCost) -> i64| {
+            std::array::from_fn(|metric| costs.get(metric).map_or(0, each))
+        };
+        Self {
+            jitter,
+            known,
+            instruction_masks: by_metric(&|cost| -i64::from(cost.counts_instructions)),
+            of_sites: [false, true].map(|entry| {
+                [false, true]
+                    .map(|exit| by_metric(&|cost| cost.of_sites(entry, exit).round() as i64))
+            }),
+            costs,
+        }
+    }
+
     /// Each kind of probe work in nanoseconds.
     pub fn hit_times(&self) -> [u64; HitKind::COUNT] {
-        self.metrics[WALL_TIME]
-            .unwrap_or_default()
-            .hits
-            .map(|time| time as u64)
+        self.costs[WALL_TIME].hits.map(|time| time as u64)
     }
 
     /// Overwrites `sample` with a record's true values. `started` is the start of the trace.
@@ -45,69 +80,56 @@ impl Calibration {
         (sample.pid, sample.tid, sample.cpu) = (call.pid, call.tid, call.cpu);
         (sample.function, sample.period, sample.outcome) =
             (call.function, call.period, call.outcome);
-        (sample.valid, sample.overhead) = (0, 0);
         if !matches!(call.outcome, Outcome::MEASURED | Outcome::IN_FLIGHT) {
+            (sample.valid, sample.overhead) = (0, 0);
             return;
         }
-        // Without any hit, not even the exit's, one site both began and ended the call.
-        let is_empty = call.outcome == Outcome::MEASURED && call.cost.hits.0 == [0; HitKind::COUNT];
+        sample.valid = read_raw(call, &mut sample.values) & self.known;
+        let values = &mut sample.values[..self.costs.len()];
         let mut nested = call.cost.hits.0;
-        nested[call.exit.index()] = nested[call.exit.index()].saturating_sub(1);
-        let has_nested = nested != [0; HitKind::COUNT];
-        for (metric, cost) in self.metrics.iter().enumerate() {
-            let (Some(cost), Some(raw)) = (cost, raw_value(call, metric)) else {
-                continue;
-            };
-            let mut own = cost.base;
-            own += if call.entry == HitKind::STEPPED {
-                cost.stepped_entry
-            } else {
-                0.0
-            };
-            own += if call.exit == HitKind::RETURN {
-                cost.return_exit
-            } else {
-                0.0
-            };
-            if has_nested {
-                own += nested
+        // Without any hit, not even the exit's, one site both began and ended the call.
+        let is_empty = call.outcome == Outcome::MEASURED && nested == [0; HitKind::COUNT];
+        let exit_hit = |kind| u32::from(kind == call.exit.index());
+        nested = std::array::from_fn(|kind| nested[kind].saturating_sub(exit_hit(kind)));
+        let mut own = self.of_sites[usize::from(call.entry == HitKind::STEPPED)]
+            [usize::from(call.exit == HitKind::RETURN)];
+        if is_empty {
+            own.iter_mut()
+                .zip(&*values)
+                .for_each(|(own, &raw)| *own = raw as i64);
+        } else if nested != [0; HitKind::COUNT] {
+            for (own, cost) in own.iter_mut().zip(&self.costs) {
+                let each = nested
                     .iter()
                     .zip(cost.hits)
-                    .map(|(&hits, each)| f64::from(hits) * each)
-                    .sum::<f64>();
+                    .map(|(&hits, each)| f64::from(hits) * each);
+                *own += each.sum::<f64>().round() as i64;
             }
-            let skipped = if cost.counts_instructions {
-                call.skipped.into()
-            } else {
-                0
-            };
-            let own = if is_empty {
-                raw as i64
-            } else {
-                (own + 0.5f64.copysign(own)) as i64
-            };
-            sample.values[metric] = raw.saturating_add_signed(skipped - own);
-            sample.valid |= 1 << metric;
+        }
+        for ((value, own), mask) in values.iter_mut().zip(own).zip(self.instruction_masks) {
+            let skipped = i64::from(call.skipped) & mask;
+            *value = (*value as i64)
+                .wrapping_add(skipped.wrapping_sub(own))
+                .max(0) as u64;
         }
         sample.overhead = call.cost.wall_time.saturating_sub(sample.values[WALL_TIME]);
     }
 }
 
-/// A record's value for one metric as the kernel measured it, if it is the call's own.
+/// Copies a record's values as the kernel measured them, and tells which are the call's own.
 #[inline]
-pub(super) fn raw_value(call: &Call, metric: usize) -> Option<u64> {
-    const _: () = assert!(MAX_METRICS - BUILT_IN.len() == MAX_COUNTERS);
-    let (bit, value) = match metric {
-        WALL_TIME => return Some(call.cost.wall_time),
-        CPU_TIME => (Validity::SCHEDULER, call.cost.cpu_time),
-        SWITCHES => (Validity::SCHEDULER, call.cost.switches.into()),
-        MIGRATIONS => (Validity::SCHEDULER, call.cost.migrations.into()),
-        _ => (
-            1 << (metric - BUILT_IN.len()),
-            call.cost.counters[metric - BUILT_IN.len()],
-        ),
-    };
-    (call.valid.0 & bit != 0).then_some(value)
+pub(super) fn read_raw(call: &Call, values: &mut [u64; MAX_METRICS]) -> u32 {
+    let cost = &call.cost;
+    (values[WALL_TIME], values[CPU_TIME]) = (cost.wall_time, cost.cpu_time);
+    (values[SWITCHES], values[MIGRATIONS]) = (cost.switches.into(), cost.migrations.into());
+    values[BUILT_IN.len()..].copy_from_slice(&cost.counters);
+    let scheduler = u32::from(call.valid.0 & Validity::SCHEDULER != 0);
+    let counters = call.valid.0 & (Validity::SCHEDULER - 1);
+    1 << WALL_TIME
+        | scheduler << CPU_TIME
+        | scheduler << SWITCHES
+        | scheduler << MIGRATIONS
+        | counters << BUILT_IN.len()
 }
 
 #[cfg(test)]
@@ -132,11 +154,7 @@ mod tests {
         };
         (call.cost.wall_time, call.cost.hits.0) = (wall_time, hits);
         let mut sample = Sample::default();
-        Calibration {
-            metrics: vec![Some(cost)],
-            jitter: 0.0,
-        }
-        .correct(&call, 0, &mut sample);
+        Calibration::new(&[Some(cost)], 0.0).correct(&call, 0, &mut sample);
         sample.wall_time()
     }
 

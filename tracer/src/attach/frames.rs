@@ -66,7 +66,10 @@ impl Kernel {
     /// long as the result is kept.
     pub fn watch(&self, call: &OpenCall, tid: u32) -> io::Result<OwnedFd> {
         // Elsewhere the return address is loaded some instructions before the return.
-        if !cfg!(target_arch = "x86_64") || call.frame.goroutine != 0 || call.frame.caller == 0 {
+        if !cfg!(target_arch = "x86_64")
+            || call.frame.goroutine != 0
+            || call.frame.caller == 0 && call.frame.closed == 0
+        {
             return Err(io::ErrorKind::Unsupported.into());
         }
         let mut attributes = counters::breakpoint(call.frame.slot, 8, HW_BREAKPOINT_RW);

@@ -107,10 +107,8 @@ impl Map {
             attributes.__bindgen_anon_1.map_name = object_name(name);
         };
         // SAFETY: no pointers.
-        Ok(Self {
-            descriptor: unsafe { bpf_descriptor(bpf_cmd::BPF_MAP_CREATE, fill)? },
-            shape,
-        })
+        let descriptor = unsafe { bpf_descriptor(bpf_cmd::BPF_MAP_CREATE, fill)? };
+        Ok(Self { descriptor, shape })
     }
 
     /// Runs a command on one element.
@@ -185,11 +183,8 @@ impl Map {
             more = result.is_ok();
             let finished = result.is_err_and(|error| error.kind() == io::ErrorKind::NotFound);
             // SAFETY: `batch` is the member in use; the kernel has stored the count in it.
-            let count = if more || finished {
-                unsafe { attributes.batch.count }
-            } else {
-                0
-            };
+            let count = unsafe { attributes.batch.count };
+            let count = if more || finished { count } else { 0 };
             values.extend(
                 bytes
                     .chunks_exact(size)

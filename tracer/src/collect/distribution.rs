@@ -8,10 +8,13 @@ const SIGNIFICANT_DIGITS: u8 = 2;
 /// A histogram with exact moments and extremes.
 #[derive(Clone, Debug)]
 pub struct Distribution {
-    histogram: Histogram<u64>,
-    sum: u128,
     /// The first value. Squares are taken around it, so that a large mean does not swamp them.
-    origin: f64,
+    origin: u64,
+    /// How often it came. Many metrics are the same in nearly every call, and cost only this.
+    repeats: u64,
+    /// The other values.
+    histogram: Histogram<u64>,
+    others_sum: u128,
     squares: f64,
     min: u64,
     max: u64,
@@ -20,42 +23,61 @@ pub struct Distribution {
 impl Distribution {
     /// A distribution of one value.
     pub fn of(value: u64) -> Self {
-        let histogram = Histogram::new(SIGNIFICANT_DIGITS).expect("the precision is in range");
-        let mut distribution = Self {
-            histogram,
-            sum: 0,
-            origin: value as f64,
+        Self {
+            origin: value,
+            repeats: 1,
+            histogram: Histogram::new(SIGNIFICANT_DIGITS).expect("the precision is in range"),
+            others_sum: 0,
             squares: 0.0,
             min: value,
             max: value,
-        };
-        distribution.add(value);
-        distribution
+        }
     }
 
     /// Counts one value.
     #[inline]
     pub fn add(&mut self, value: u64) {
+        if value == self.origin {
+            self.repeats += 1;
+            return;
+        }
         // The histogram grows as needed, and refuses only values of 2^63 and more.
         if self.histogram.record(value).is_err() {
             self.histogram.saturating_record(value);
         }
-        self.sum += u128::from(value);
-        self.squares += (value as f64 - self.origin).powi(2);
+        self.others_sum += u128::from(value);
+        self.squares += (value.wrapping_sub(self.origin) as i64 as f64).powi(2);
         self.min = self.min.min(value);
         self.max = self.max.max(value);
     }
 
+    fn samples(&self) -> u64 {
+        self.histogram.len() + self.repeats
+    }
+
     fn len(&self) -> f64 {
-        self.histogram.len() as f64
+        self.samples() as f64
+    }
+
+    fn sum(&self) -> u128 {
+        self.others_sum + u128::from(self.origin) * u128::from(self.repeats)
     }
 
     fn mean(&self) -> f64 {
-        self.sum as f64 / self.len()
+        self.sum() as f64 / self.len()
     }
 
     fn variance(&self) -> f64 {
-        (self.squares / self.len() - (self.mean() - self.origin).powi(2)).max(0.0)
+        (self.squares / self.len() - (self.mean() - self.origin as f64).powi(2)).max(0.0)
+    }
+
+    /// Each bucket's value and count.
+    fn buckets(&self) -> impl Iterator<Item = (u64, u64)> {
+        let others = self.histogram.iter_recorded().map(|bucket| {
+            let middle = self.histogram.median_equivalent(bucket.value_iterated_to());
+            (middle.clamp(self.min, self.max), bucket.count_at_value())
+        });
+        others.chain([(self.origin, self.repeats)])
     }
 }
 
@@ -78,7 +100,7 @@ impl Mixture<'_> {
 
     /// The values that were measured.
     pub fn samples(&self) -> u64 {
-        self.0.iter().map(|(_, part)| part.histogram.len()).sum()
+        self.0.iter().map(|(_, part)| part.samples()).sum()
     }
 
     /// The number of equally weighted values that would say as much.
@@ -95,7 +117,7 @@ impl Mixture<'_> {
     pub fn sum(&self) -> u64 {
         self.0
             .iter()
-            .map(|(_, part)| part.sum)
+            .map(|(_, part)| part.sum())
             .sum::<u128>()
             .try_into()
             .unwrap_or(u64::MAX)
@@ -126,13 +148,8 @@ impl Mixture<'_> {
     pub fn buckets(&self) -> Vec<(u64, f64)> {
         let mut buckets: Vec<_> = (self.0.iter())
             .flat_map(|&(weight, part)| {
-                part.histogram.iter_recorded().map(move |bucket| {
-                    let middle = part.histogram.median_equivalent(bucket.value_iterated_to());
-                    (
-                        middle.clamp(part.min, part.max),
-                        weight * bucket.count_at_value() as f64,
-                    )
-                })
+                part.buckets()
+                    .map(move |(value, count)| (value, weight * count as f64))
             })
             .collect();
         buckets.sort_by_key(|&(value, _)| value);

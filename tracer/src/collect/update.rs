@@ -107,6 +107,8 @@ pub struct Summary {
     pub ending: Ending,
     /// Nanoseconds that probes took from the thread that paid most.
     pub most_probe_time: u64,
+    /// Context switches that the kernel did not tell of. The calls around one keep only their wall time.
+    pub missed_switches: u64,
     /// By function, the calls that found a ring or a table full.
     pub lost: Vec<(u16, u64)>,
 }

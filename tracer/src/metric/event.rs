@@ -215,3 +215,43 @@ impl FromStr for EventList {
         Ok(Self(names.map(str::parse).collect::<Result<_>>()?))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_list_is_read_as_typed() {
+        let EventList(events) = " Cycles:u, faults ,wall-time,mem:0x10/8:w:k,"
+            .parse()
+            .unwrap();
+        let read: Vec<_> = events
+            .iter()
+            .map(|it| (it.source.clone(), it.user, it.kernel))
+            .collect();
+        let watched = Source::Breakpoint {
+            address: 16,
+            length: 8,
+            access: perf::HW_BREAKPOINT_W,
+        };
+        assert_eq!(
+            read,
+            [
+                (Source::Hardware(0), true, false),
+                (Source::Software(2), true, true),
+                (watched, false, true)
+            ]
+        );
+    }
+
+    #[test]
+    fn a_mistyped_event_leads_to_the_nearest() {
+        assert!(
+            "cache-miss"
+                .parse::<Event>()
+                .unwrap_err()
+                .to_string()
+                .contains("`cache-misses`")
+        );
+    }
+}

@@ -64,7 +64,9 @@ pub fn explore(
     };
     explorer.follow(entry, Pointers::AT_ENTRY)?;
     if explorer.body.is_opaque {
-        cold.iter().for_each(|&start| drop(explorer.part(start)));
+        for &start in cold {
+            explorer.part(start);
+        }
     }
     explorer.sweep_parts()?;
     explorer.check_overlaps()?;

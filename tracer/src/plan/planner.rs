@@ -117,6 +117,7 @@ impl<'a> Planner<'a> {
                 .is_empty()
                 .then(|| self.by_return_probe(body))
                 .flatten();
+            // At equal cost, exit sites win: they leave the return address alone.
             let part = match (self.by_exit_sites(body), by_return) {
                 (Ok(sites), Some(by_return)) if sites.typical_cost <= by_return.typical_cost => {
                     sites
@@ -218,6 +219,8 @@ impl<'a> Planner<'a> {
             let dearest = |tail_calls: bool| {
                 let probes = ways_out.probes.iter();
                 let probes = probes.filter(|probe| !tail_calls || probe.role == Role::TailCall);
+                // One trap serves every role at its address.
+                let probes = probes.filter(|probe| probe.at.address != arrival.at.address);
                 cost + arrival.typical_cost() + probes.map(Probe::typical_cost).max().unwrap_or(0)
             };
             plan.typical_cost = plan.typical_cost.max(dearest(false));

@@ -14,8 +14,9 @@ const SCHEMA: u32 = 1;
 const PERCENTILES: [f64; 4] = [0.5, 0.9, 0.99, 0.999];
 /// A sampled percentile needs this many samples beyond it.
 const SUPPORT: f64 = 5.0;
-/// The part of what calibration takes out of a time that may be wrong.
-const CALIBRATION_ERROR: f64 = 0.1;
+/// The part of what calibration takes out of a time that may be wrong. On a virtual machine the
+/// cost of a trap drifts by about this much.
+const CALIBRATION_ERROR: f64 = 0.25;
 
 /// A whole report.
 #[derive(Debug, Serialize)]
@@ -34,6 +35,8 @@ pub struct Report {
     pub functions: Vec<FunctionReport>,
     /// Each metric that could not be measured, and why.
     pub unavailable: IndexMap<String, String>,
+    /// Context switches that the kernel did not tell of. The calls around one have only a wall time.
+    pub missed_switches: u64,
     /// What a reader should know.
     pub notes: Vec<String>,
 }
@@ -177,6 +180,7 @@ impl Report {
             },
             functions,
             unavailable: collector.setup.unavailable.iter().cloned().collect(),
+            missed_switches: summary.missed_switches,
             notes: collector.notes.clone(),
         }
     }

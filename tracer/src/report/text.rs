@@ -243,7 +243,14 @@ fn footnotes(out: &mut dyn Write, report: &Report) -> io::Result<()> {
         let names: Vec<_> = group.iter().map(|(name, _)| name.as_str()).collect();
         format!("Not measured: {}: {}.", names.join(", "), group[0].1)
     });
-    let notes: Vec<_> = report.notes.iter().cloned().chain(missing).collect();
+    let missed = (report.missed_switches > 0).then(|| format!("The kernel left out {} of the target's context switches. A call around one has only a wall time.", count(report.missed_switches)));
+    let notes: Vec<_> = report
+        .notes
+        .iter()
+        .cloned()
+        .chain(missed)
+        .chain(missing)
+        .collect();
     if !notes.is_empty() {
         writeln!(out)?;
     }

@@ -166,6 +166,9 @@ impl Family {
         } else {
             Arc::clone(process)
         };
+        if !self.is_live {
+            refuse_debugged(&process)?;
+        }
         let image = self.catalog.image(&process)?;
         let planned = probes
             .members

@@ -123,7 +123,10 @@ pub fn run(request: &Request, observer: &mut impl Observer) -> Result<Option<Chi
     let kernel = Arc::new(kernel?);
     let (mut table, mut closer) = (SiteTable::default(), Closer::default());
     let calibration = attach::calibrate(&kernel, &mut table, &mut closer)?;
-    log::info!("calibration: {calibration:.1?}");
+    log::info!(
+        "nanoseconds for each kind of hit: {:?}",
+        calibration.hit_times()
+    );
     observer.setup(Setup {
         metrics: Metric::all(kernel.counters.events()),
         unavailable: kernel.counters.unavailable.clone(),

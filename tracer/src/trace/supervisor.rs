@@ -300,6 +300,7 @@ impl Supervisor {
             duration,
             ending,
             most_probe_time: live_threads.fold(self.most_probe_time, u64::max),
+            missed_switches: kernel.shared().control.missed_switches.get(),
             lost: lost.filter(|(_, calls)| *calls > 0).collect(),
         }));
         self.probes.outbox.send(Message::Finished);

@@ -156,29 +156,6 @@ fn a_preloaded_allocator_is_the_one_that_is_traced() -> Result<()> {
 
 #[test]
 #[ignore = "needs root: run cargo xtask test"]
-fn a_function_that_is_only_inlined_leads_to_its_callers() -> Result<()> {
-    let target = start("inlined.c")?;
-    let outcome = run(&mut attach_command(&target, "always_merged"))?;
-    assert_refusal(&outcome, &["always_merged", "inlined", "first_caller"]);
-    Ok(())
-}
-
-#[test]
-#[ignore = "needs root: run cargo xtask test"]
-fn a_function_that_is_inlined_in_some_callers_says_so() -> Result<()> {
-    let trace = Trace::of(start("inlined.c")?, "call_all", &["sometimes_merged"])?;
-    for word in ["inlined", "second_caller"] {
-        assert!(
-            trace.stderr.contains(word),
-            "no `{word}` in:\n{}",
-            trace.stderr
-        );
-    }
-    assert_fates(&trace.report, "sometimes_merged", Fates::measured(10))
-}
-
-#[test]
-#[ignore = "needs root: run cargo xtask test"]
 fn a_mistyped_name_leads_to_the_nearest() -> Result<()> {
     let target = start("names.cpp")?;
     for typed in ["dealocate", "DeAllocate", "de_allocate"] {

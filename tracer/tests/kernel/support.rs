@@ -45,7 +45,7 @@ pub fn watch_event(target: &Target) -> Option<String> {
 pub struct Trace {
     pub facts: Facts,
     pub report: Report,
-    pub stderr: String,
+
     watch_event: Option<String>,
 }
 
@@ -64,15 +64,24 @@ impl Trace {
 
     /// Traces one request as `args` say.
     pub fn with_args(mut target: Target, request: &str, args: &[&str]) -> Result<Self> {
-        let tracer = Tracer::attach(TRACER, target.pid(), args)?;
-        let facts = target.work(request)?;
-        let outcome = tracer.stop()?;
+        let mut round = || -> Result<_> {
+            let tracer = Tracer::attach(TRACER, target.pid(), args)?;
+            let facts = target.work(request)?;
+            Ok((facts, tracer.stop()?.report()?))
+        };
+        let (mut facts, mut report) = round()?;
+        // Where the kernel leaves out a context switch, values are rightly absent, and so the known
+        // answer does not apply to that round.
+        for _ in 0..5 {
+            if report.missed_switches > 0 {
+                (facts, report) = round()?;
+            }
+        }
         target.finish()?;
-        let stderr = outcome.stderr.clone();
+
         Ok(Self {
             facts,
-            report: outcome.report()?,
-            stderr,
+            report,
             watch_event: None,
         })
     }

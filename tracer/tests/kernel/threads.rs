@@ -6,7 +6,7 @@ use anyhow::Result;
 use testkit::Tracer;
 
 use crate::support::{
-    Fates, TRACER, Trace, assert_fates, assert_values, code_of, neighbours, start,
+    Fates, TRACER, Trace, assert_fates, assert_values, code_of, neighbours, start, watch_event,
 };
 
 /// Traces a scenario of `threads.c`, and asserts that each of its `calls` has only its own writes.
@@ -110,6 +110,25 @@ fn a_call_that_is_still_running_is_shown_with_its_age() -> Result<()> {
     assert!(
         possible_ages.contains(&running[0].wall_time_ns),
         "{running:?}"
+    );
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs root: run cargo xtask test"]
+fn among_thousands_of_switches_every_value_is_right_or_absent() -> Result<()> {
+    let mut target = start("threads.c")?;
+    let event = watch_event(&target).expect("the target has a watched address");
+    let tracer = Tracer::attach(TRACER, target.pid(), &["-f", "work", "-e", &event])?;
+    for _ in 0..30 {
+        target.work("workers")?;
+    }
+    let report = tracer.stop()?.report()?;
+    let writes = report.function("work")?.metric(&event)?;
+    assert_eq!((writes.min, writes.max), (3.0, 3.0));
+    assert!(
+        writes.samples + report.missed_switches >= 60_000,
+        "{report:#?}"
     );
     Ok(())
 }

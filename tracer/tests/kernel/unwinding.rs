@@ -3,9 +3,9 @@
 use std::iter::repeat_n;
 
 use anyhow::Result;
-use testkit::{Fixture, Target, Tracer};
+use testkit::Tracer;
 
-use crate::support::{Fates, TRACER, Trace, assert_fates, assert_values, start, watch_event};
+use crate::support::{Fates, TRACER, Trace, assert_fates, start};
 
 #[test]
 #[ignore = "needs root: run cargo xtask test"]

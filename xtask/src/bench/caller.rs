@@ -25,6 +25,12 @@ impl Shape {
     pub const ENDBR64: Self = Self::new("endbr64_leaf", "leaf, `endbr64` then `push`");
     pub const MOV: Self = Self::new("mov_leaf", "leaf, `mov` then `push`");
     pub const PUSH: Self = Self::new("push_leaf", "leaf, `push` first");
+    pub const ENDBR64_LOADING: Self = Self::new(
+        "endbr64_loading_leaf",
+        "leaf that reads memory, `endbr64` then `push`",
+    );
+    pub const PUSH_LOADING: Self =
+        Self::new("push_loading_leaf", "leaf that reads memory, `push` first");
     pub const BARE: Self = Self::new("bare_leaf", "leaf, no emulated instruction");
     pub const THROWS_RET: Self = Self::new(
         "throwing_call_then_ret",

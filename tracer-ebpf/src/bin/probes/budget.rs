@@ -24,7 +24,7 @@ pub fn charge(shared: &Shared, thread: &mut Thread, now: u64, site: u32, cost: u
     }
 }
 
-#[inline(never)]
+#[inline(always)]
 fn enforce(shared: &Shared, thread: &mut Thread, now: u64, site: u32, cost: u64) {
     let control = &shared.control;
     let Some(cpu) = maps::this_cpu() else { return };

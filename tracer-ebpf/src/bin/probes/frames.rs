@@ -28,6 +28,8 @@ pub struct Hit {
     pub kind: HitKind,
     /// Its calibrated cost so far, in nanoseconds.
     pub cost: u64,
+    /// The caller, where a return probe tells it.
+    pub returned_to: u64,
 }
 
 /// A frame's place in the table.
@@ -106,7 +108,7 @@ impl Hit {
         self.cost += budget::count(self.shared, self.thread, HitKind::RECORD);
     }
 
-    #[inline(never)]
+    #[inline(always)]
     fn record(&mut self, frame: &Frame, outcome: Outcome, skipped: u8) -> bool {
         let cpu = maps::cpu_number();
         let (Some(ring), Some(state)) = (maps::ring_of(cpu), maps::this_cpu()) else {
@@ -122,6 +124,7 @@ impl Hit {
             return false;
         };
         call.describe(frame, outcome);
+        call.caller = frame.caller.max(self.returned_to);
         call.cpu = cpu as u16;
         call.exit = self.kind;
         call.skipped += u16::from(skipped);

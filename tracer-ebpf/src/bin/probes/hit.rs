@@ -1,8 +1,8 @@
 //! Does what the plan says at one site.
 
 use tracer_common::{
-    Arrive, Base, Cookie, Gate, HitKind, Leave, MAX_FUNCTIONS, NoticeKind, Outcome, Side, Site,
-    SiteFlags, Step, Tag,
+    Arrive, Base, Cookie, Gate, HitKind, Leave, MAX_FUNCTIONS, NoticeKind, Outcome, Shared, Side,
+    Site, SiteFlags, Step, Tag,
 };
 
 use crate::{
@@ -67,10 +67,40 @@ impl Slot {
     }
 }
 
-/// The tag of a call that only its own return probe ends. No other site can find it.
-#[inline(always)]
-fn own_tag(shared_tag: u64, site: &Site) -> u64 {
-    shared_tag ^ (u64::from(site.function) + 1) << 1
+/// The calls at one slot that a site acts on. Both tags lie in one bucket.
+#[derive(Clone, Copy)]
+struct Selection {
+    slot: u64,
+    /// The tag of the calls that exit sites end.
+    shared: u64,
+    /// The tag of a call that only its own return probe ends.
+    own: u64,
+}
+
+impl Selection {
+    #[inline(always)]
+    fn new(slot: u64, site: &Site, shared: bool, own: bool) -> Self {
+        Self {
+            slot,
+            shared: if shared { slot } else { Tag::NONE },
+            own: if own {
+                slot ^ (u64::from(site.function) + 1) << 1
+            } else {
+                Tag::NONE
+            },
+        }
+    }
+
+    /// Calls `each` with the place and the tag of every such call.
+    #[inline(always)]
+    fn for_each(self, shared: &'static Shared, mut each: impl FnMut(Place, u64)) {
+        for place in Place::all_for(shared, self.slot) {
+            let tag = place.tag();
+            if tag == self.shared || tag == self.own {
+                each(place, tag);
+            }
+        }
+    }
 }
 
 #[inline(always)]
@@ -107,40 +137,26 @@ pub fn at_site(registers: Registers) -> Option<()> {
         moment,
         kind,
         cost,
+        returned_to: 0,
     };
-    if returning {
-        hit.returned(registers, site);
-    } else {
-        hit.trapped(registers, site, side);
+    if !returning {
+        hit.note(site);
+        hit.arrive(registers, site, side);
+    }
+    hit.leave(registers, site, side);
+    if hit.thread.step_page_mapped == 0
+        && (site.kind == HitKind::STEPPED || site.has_return_probe())
+    {
+        processes::discount_step_page(hit.thread);
     }
     budget::charge(shared, hit.thread, moment.now, index, hit.cost);
     Some(())
 }
 
 impl Hit {
+    /// Acts on what a site means for the whole thread or process.
     #[inline(always)]
-    fn returned(&mut self, registers: Registers, site: &Site) {
-        let tag = Slot::native(registers.stack() - Registers::POPPED).tag(self);
-        if site.flags.has(SiteFlags::RETURNS_OWN) {
-            self.leave(own_tag(tag, site), Leave::EXIT, 0);
-        }
-        if site.flags.has(SiteFlags::RETURNS_SLOT) {
-            self.leave(tag, Leave::EXIT, 0);
-        }
-    }
-
-    #[inline(always)]
-    fn trapped(&mut self, registers: Registers, site: &Site, side: &Side) {
-        if side.arrive != Arrive::default() {
-            self.arrive(registers, site, side);
-        }
-        if side.leave != Leave::default() {
-            let tag = Slot::at(registers, site, &side.leave_at).tag(self);
-            if side.leave.has(Leave::REPEAT) {
-                self.thread.repeat = tag;
-            }
-            self.leave(tag, side.leave, side.leave_at.skipped);
-        }
+    fn note(&mut self, site: &Site) {
         if site.flags.has(SiteFlags::SWITCH) {
             if self.thread.fiber_switched_at == 0 {
                 self.shared.control.switches_seen.set(1);
@@ -150,34 +166,45 @@ impl Hit {
         if site.flags.has(SiteFlags::LOADER) {
             processes::code_changed(NoticeKind::LOADER);
         }
-        if self.thread.step_page_mapped == 0
-            && (site.kind == HitKind::STEPPED || site.has_return_probe())
-        {
-            processes::discount_step_page(self.thread);
-        }
     }
 
     #[inline(always)]
     fn arrive(&mut self, registers: Registers, site: &Site, side: &Side) {
+        if side.arrive == Arrive::default() {
+            return;
+        }
         let slot = Slot::at(registers, site, &side.arrive_at);
-        let mut tag = slot.tag(self);
-        let mut continued = false;
-        if side.arrive.has(Arrive::BARRIER) {
-            continued = self.clear(tag, site.function);
-        }
-        if self.thread.repeat == tag {
+        let tag = slot.tag(self);
+        let repeats = self.thread.repeat == tag;
+        if repeats {
             self.thread.repeat = 0;
-            return;
         }
-        if !side.arrive.has(Arrive::OPEN) || continued {
-            return;
-        }
-        if site.flags.has(SiteFlags::RETURNS_OWN) {
-            tag = own_tag(tag, site);
-            self.clear(tag, site.function);
-        }
-        if let Some(period) = self.admits(site.function) {
-            self.open(registers, site, side, &slot, tag, period);
+        let closed = site.flags.has(SiteFlags::RETURNS_OWN);
+        let earlier = Selection::new(tag, site, side.arrive.has(Arrive::BARRIER), closed);
+
+        // The slot is being used anew, so its calls have left unseen unless they handed over.
+        let mut continues = repeats;
+        earlier.for_each(self.shared, |place, tag| {
+            let Some(frame) = place.frame() else { return };
+            if frame.handed_over != 0 {
+                frame.handed_over = 0;
+                continues |= frame.function == site.function;
+            } else if place.claim(tag) {
+                self.finish(place, Outcome::UNWOUND, 0);
+            }
+        });
+        if side.arrive.has(Arrive::OPEN)
+            && !continues
+            && let Some(period) = self.admits(site.function)
+        {
+            self.open(
+                registers,
+                site,
+                side,
+                &slot,
+                if closed { earlier.own } else { tag },
+                period,
+            );
         }
     }
 
@@ -212,55 +239,57 @@ impl Hit {
         if let Some(frame) = place.frame() {
             frame.slot = slot.position;
             frame.goroutine = slot.goroutine;
-            frame.caller = registers.caller(slot.address);
+            // A return probe learns the caller for free.
+            frame.closed = site.flags.has(SiteFlags::RETURNS_OWN).into();
+            frame.caller = if frame.closed != 0 {
+                0
+            } else {
+                registers.caller(slot.address)
+            };
             frame.thread = self.thread.born;
             (frame.pid, frame.tid) = (self.thread.pid, self.thread.tid);
             (frame.function, frame.period) = (site.function, period);
             (frame.entry, frame.skipped) = (site.kind, side.arrive_at.skipped);
             frame.handed_over = 0;
-            frame.closed = site.flags.has(SiteFlags::RETURNS_OWN).into();
             frame.read = threads::read(self.thread, self.moment, &mut frame.start).into();
         }
         place.release(tag);
     }
 
-    /// Ends the calls at a slot that is being used anew: they left without passing an exit.
-    /// Tells whether `function` is among those that have instead come here by a tail call.
-    #[inline(never)]
-    fn clear(&mut self, tag: u64, function: u16) -> bool {
-        let mut continued = false;
-        for place in Place::all_for(self.shared, tag) {
-            let Some(frame) = (place.tag() == tag).then(|| place.frame()).flatten() else {
-                continue;
-            };
-            if frame.handed_over != 0 {
-                frame.handed_over = 0;
-                continued |= frame.function == function;
-            } else if place.claim(tag) {
-                self.finish(place, Outcome::UNWOUND, 0);
-            }
+    #[inline(always)]
+    fn leave(&mut self, registers: Registers, site: &Site, side: &Side) {
+        let (leave, skipped, calls);
+        if self.kind == HitKind::RETURN {
+            let tag = Slot::native(registers.stack() - Registers::POPPED).tag(self);
+            let (shared, own) = (SiteFlags::RETURNS_SLOT, SiteFlags::RETURNS_OWN);
+            (leave, skipped) = (Leave::EXIT, 0);
+            calls = Selection::new(tag, site, site.flags.has(shared), site.flags.has(own));
+            self.returned_to = registers.address();
+        } else if side.leave != Leave::default() {
+            let tag = Slot::at(registers, site, &side.leave_at).tag(self);
+            (leave, skipped) = (side.leave, side.leave_at.skipped);
+            calls = Selection::new(tag, site, true, false);
+        } else {
+            return;
         }
-        continued
-    }
-
-    #[inline(never)]
-    fn leave(&mut self, tag: u64, leave: Leave, skipped: u8) {
-        for place in Place::all_for(self.shared, tag) {
-            if place.tag() != tag {
-                continue;
-            }
-            if leave.has(Leave::HAND_OVER) {
-                if let Some(frame) = place.frame() {
-                    frame.handed_over = 1;
+        if leave.has(Leave::REPEAT) {
+            self.thread.repeat = calls.slot;
+        }
+        if leave.has(Leave::HAND_OVER) {
+            calls.for_each(self.shared, |place, _| {
+                place.frame().into_iter().for_each(|it| it.handed_over = 1)
+            });
+        } else if leave.has(Leave::EXIT | Leave::UNFOLLOWED) {
+            let outcome = if leave.has(Leave::EXIT) {
+                Outcome::MEASURED
+            } else {
+                Outcome::UNFOLLOWED
+            };
+            calls.for_each(self.shared, |place, tag| {
+                if place.claim(tag) {
+                    self.finish(place, outcome, skipped);
                 }
-            } else if leave.has(Leave::EXIT | Leave::UNFOLLOWED) && place.claim(tag) {
-                let outcome = if leave.has(Leave::EXIT) {
-                    Outcome::MEASURED
-                } else {
-                    Outcome::UNFOLLOWED
-                };
-                self.finish(place, outcome, skipped);
-            }
+            });
         }
     }
 }

@@ -6,7 +6,7 @@ use aya_ebpf::{
     helpers::{bpf_get_current_pid_tgid, bpf_probe_read_kernel, generated},
 };
 use aya_log_ebpf::{debug, warn};
-use tracer_common::{Notice, NoticeKind, ProcessFlags, Thread, Usage};
+use tracer_common::{Notice, NoticeKind, ProcessFlags, Thread, Usage, Word};
 
 use crate::{
     maps::{self, NOTICES, PROCESSES, config, for_each_counter},
@@ -133,6 +133,6 @@ pub fn discount_step_page(thread: &mut Thread) {
     *flags |= ProcessFlags::STEP_PAGE_MAPPED;
     for_each_counter(|index| {
         let faults = u64::from(config!(fault_counters) >> index & 1);
-        thread.counters[index].offset = thread.counters[index].offset.wrapping_sub(faults);
+        Word::from_mut(&mut thread.counters[index].offset).add(faults.wrapping_neg());
     });
 }

@@ -1,7 +1,5 @@
 //! Keeps each thread's own totals, out of counters that belong to CPUs.
 
-use core::sync::atomic::{Ordering, compiler_fence};
-
 use aya_ebpf::{bindings::BPF_NOEXIST, helpers::generated};
 use tracer_common::{NoticeKind, Reading, Shared, Thread, Usage, WINDOW_NS};
 
@@ -31,7 +29,7 @@ pub fn current(shared: &Shared) -> Option<&'static mut Thread> {
     // SAFETY: the helper takes no arguments.
     let task = unsafe { generated::bpf_get_current_task() };
     let thread = find(task).or_else(|| enter(shared, task))?;
-    if thread.born == 0 {
+    if thread.born == 0 || thread.running_since == 0 {
         introduce(shared, thread);
     }
     Some(thread)
@@ -41,13 +39,25 @@ pub fn current(shared: &Shared) -> Option<&'static mut Thread> {
 #[inline(never)]
 fn introduce(shared: &Shared, thread: &mut Thread) {
     let now = maps::now();
-    (thread.pid, thread.tid) = processes::ids();
-    thread.address_space = aya_ebpf::helpers::bpf_get_current_pid_tgid() >> 32 << 32;
-    thread.born = now;
+    if thread.born == 0 {
+        (thread.pid, thread.tid) = processes::ids();
+        thread.address_space = aya_ebpf::helpers::bpf_get_current_pid_tgid() >> 32 << 32;
+        thread.born = now;
+    } else {
+        miss_switch(shared, thread, now);
+    }
     if thread.running_since == 0 {
         thread.window_clock = shared.control.window().clock(now);
         thread.running_since = now;
     }
+}
+
+/// The kernel does not promise to run a program for every event, and some leave out switches.
+/// The thread's totals then hold another's work, up to now.
+#[inline(always)]
+fn miss_switch(shared: &Shared, thread: &mut Thread, now: u64) {
+    thread.missed_switch_at = now;
+    shared.control.missed_switches.add(1);
 }
 
 /// A time, and the count of context switches just before it was read.
@@ -61,19 +71,17 @@ impl Moment {
     #[inline(always)]
     pub fn of(thread: &Thread) -> Self {
         Self {
-            switches: switches(thread),
+            switches: fresh(&thread.switches),
             now: maps::now(),
         }
     }
 }
 
+/// Reads a field that the thread's own context switch may have changed at any moment.
 #[inline(always)]
-fn switches(thread: &Thread) -> u32 {
-    compiler_fence(Ordering::SeqCst);
+fn fresh<T: Copy>(field: &T) -> T {
     // SAFETY: the pointer comes from a reference.
-    let switches = unsafe { (&raw const thread.switches).read_volatile() };
-    compiler_fence(Ordering::SeqCst);
-    switches
+    unsafe { core::ptr::read_volatile(field) }
 }
 
 /// Reads the running thread's totals. A counter that cannot be read is marked in the thread.
@@ -86,18 +94,19 @@ pub fn read(thread: &mut Thread, mut moment: Moment, into: &mut Reading) -> bool
     let cpu = maps::cpu_number();
     for _ in 0..2 {
         into.wall_time = moment.now;
-        into.cpu_time = thread.usage.cpu_time + moment.now.wrapping_sub(thread.running_since);
+        into.cpu_time =
+            fresh(&thread.usage.cpu_time) + moment.now.wrapping_sub(fresh(&thread.running_since));
         into.switches = moment.switches;
-        into.migrations = thread.migrations;
+        into.migrations = fresh(&thread.migrations);
         into.hits.assign(&thread.hits);
         for_each_counter(|index| {
             let counter = &mut thread.counters[index];
             match maps::read_counter(index, cpu) {
-                Some(value) => into.counters[index] = counter.offset.wrapping_add(value),
+                Some(value) => into.counters[index] = fresh(&counter.offset).wrapping_add(value),
                 None => counter.failed_at = moment.now,
             }
         });
-        if switches(thread) == moment.switches {
+        if fresh(&thread.switches) == moment.switches {
             return true;
         }
         moment = Moment::of(thread);
@@ -120,6 +129,9 @@ pub fn switch(previous: u64, next: u64) {
     let (now, cpu) = (maps::now(), maps::cpu_number());
     let window_clock = shared.control.window().clock(now);
     if let Some(thread) = leaving {
+        if thread.running_since == 0 && thread.born != 0 {
+            miss_switch(shared, thread, now);
+        }
         thread.usage = thread.usage_at(now, window_clock);
         thread.running_since = 0;
         thread.switches = thread.switches.wrapping_add(1);
@@ -130,6 +142,9 @@ pub fn switch(previous: u64, next: u64) {
         move_counters(thread, now, cpu, u64::wrapping_add);
     }
     if let Some(thread) = coming {
+        if thread.running_since != 0 {
+            miss_switch(shared, thread, now);
+        }
         thread.running_since = now;
         thread.window_clock = window_clock;
         thread.migrations = thread

@@ -45,6 +45,7 @@ pub fn slot_touched(registers: Registers) -> Option<()> {
             moment,
             kind,
             cost,
+            returned_to: 0,
         }
         .finish(place, outcome, 0);
         processes::announce(NoticeKind::FOLLOWED, 0);

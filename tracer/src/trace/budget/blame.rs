@@ -59,7 +59,7 @@ mod tests {
 
     #[test]
     fn the_cost_of_a_window_is_not_laid_on_steady_functions() {
-        assert_eq!(chosen(&[(5_000, &[2]), (7_000_000, &[])], FLAT_OUT), []);
+        assert!(chosen(&[(5_000, &[2]), (7_000_000, &[])], FLAT_OUT).is_empty());
     }
 
     #[test]

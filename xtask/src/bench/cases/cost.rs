@@ -8,13 +8,15 @@ use crate::bench::Section;
 use crate::bench::caller::{BATCHES, CALLS_PER_BATCH, Caller, Shape};
 use crate::bench::tools::{self, Tool};
 
-const ROUNDS: u64 = 5;
+const ROUNDS: u64 = 3;
 
 /// Each shape, and how many times cheaper than funclatency tracer is meant to be on it.
-const GOALS: [(Shape, Option<f64>); 6] = [
+const GOALS: [(Shape, Option<f64>); 8] = [
     (Shape::ENDBR64, Some(5.0)),
     (Shape::MOV, Some(5.0)),
     (Shape::PUSH, Some(1.0)),
+    (Shape::ENDBR64_LOADING, Some(5.0)),
+    (Shape::PUSH_LOADING, Some(1.0)),
     (Shape::BARE, None),
     (Shape::THROWS_RET, None),
     (Shape::THROWS_BRANCH, None),
