@@ -16,7 +16,7 @@ const DISK_BLOCKS: usize = 65_536;
 const LARGE_WRITE_BLOCKS: usize = 16;
 const WRITES_PER_FLUSH: usize = 12;
 const FLUSH_TIME: Duration = Duration::from_micros(700);
-const CLIENT_PAUSE: Duration = Duration::from_micros(800);
+const CLIENT_PAUSE: Duration = Duration::from_millis(2);
 
 /// First-fit allocation of blocks.
 struct Allocator {

@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     metric::{BUILT_IN, MAX_METRICS, WALL_TIME},
-    plan::{Planner, Policy, Role},
+    plan::{Planner, Policy, Probe, Role},
     resolve::{Entry, EntryKind, Image, Objects},
     target::Process,
 };
@@ -51,37 +51,7 @@ pub fn calibrate(
     let process = Arc::new(Process::open(std::process::id())?);
     let image = Image::of(&process, &mut Objects::default())?;
     let policy = Policy::for_specimens(&process)?;
-    let plan = |address: u64, return_probes: bool| {
-        let mut planner = Planner::new(
-            &image,
-            Policy {
-                return_probes,
-                ..policy
-            },
-            [],
-        );
-        planner
-            .plan(&[Entry {
-                address,
-                kind: EntryKind::Main,
-            }])
-            .map(|plan| plan.probes)
-    };
-    let address = |leaf: usize| LEAVES[leaf] as usize as u64;
-    let probes = [
-        plan(address(EMULATED), false),
-        plan(address(STEPPED), false),
-        plan(address(RETURNING), policy.return_probes),
-        Planner::new(&image, policy, [])
-            .marker(address(PASSING), Role::Arrival)
-            .map(|it| vec![it]),
-        Ok(Vec::new()),
-        plan(specimens::repeat as *const () as u64, false),
-    ];
-    let probes = probes
-        .into_iter()
-        .collect::<Result<Vec<_>, _>>()
-        .map_err(|why| anyhow!("{why}"))?;
+    let probes = plan_specimens(&image, policy)?;
     let probes = (FIRST_SPECIMEN..)
         .zip(&probes)
         .flat_map(|(id, all)| all.iter().map(move |it| (id, it)));
@@ -105,6 +75,41 @@ pub fn calibrate(
         shared.set(cost);
     }
     Ok(calibration)
+}
+
+/// The probes of each leaf, and then of the loop around them.
+fn plan_specimens(image: &Image, policy: Policy) -> Result<Vec<Vec<Probe>>> {
+    let plan = |address: u64, return_probes: bool| {
+        let mut planner = Planner::new(
+            image,
+            Policy {
+                return_probes,
+                ..policy
+            },
+            [],
+        );
+        planner
+            .plan(&[Entry {
+                address,
+                kind: EntryKind::Main,
+            }])
+            .map(|plan| plan.probes)
+    };
+    let address = |leaf: usize| LEAVES[leaf] as usize as u64;
+    let probes = [
+        plan(address(EMULATED), false),
+        plan(address(STEPPED), false),
+        plan(address(RETURNING), policy.return_probes),
+        Planner::new(image, policy, [])
+            .marker(address(PASSING), Role::Arrival)
+            .map(|it| vec![it]),
+        Ok(Vec::new()),
+        plan(specimens::repeat as *const () as u64, false),
+    ];
+    probes
+        .into_iter()
+        .collect::<Result<Vec<_>, _>>()
+        .map_err(|why| anyhow!("{why}"))
 }
 
 /// For each leaf, the records of its calls and of the loops around them.
@@ -198,4 +203,35 @@ fn summarise(kernel: &Kernel, calls: &[Vec<Call>]) -> Option<Calibration> {
         }
     }
     Some(Calibration::new(&by_metric, jitter))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_specimen_gets_the_sites_that_it_stands_for() -> Result<()> {
+        let image = Image::of(
+            &Arc::new(Process::open(std::process::id())?),
+            &mut Objects::default(),
+        )?;
+        let plans = plan_specimens(
+            &image,
+            Policy {
+                return_probes: true,
+                shadow_stack: false,
+            },
+        )?;
+        let sites =
+            |leaf: usize| Vec::from_iter(plans[leaf].iter().map(|it| (it.role, it.at.kind)));
+        let exit = (Role::Exit, HitKind::EMULATED);
+        assert_eq!(sites(EMULATED), [(Role::Entry, HitKind::EMULATED), exit]);
+        assert_ne!(plans[EMULATED][0].at.address, plans[EMULATED][1].at.address);
+        assert_eq!(sites(STEPPED), [(Role::Entry, HitKind::STEPPED), exit]);
+        assert_eq!(
+            sites(RETURNING),
+            [(Role::EntryAndReturn, HitKind::EMULATED)]
+        );
+        Ok(())
+    }
 }

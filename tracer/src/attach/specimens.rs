@@ -30,7 +30,7 @@ specimen!(
 specimen!(
     /// Is for a return probe.
     returning(),
-    x86_64: ["push rbx", "pop rbx", "xor eax, eax", "ret"]
+    x86_64: ["push rbx", "pop rbx", "cmp byte ptr [rsp + rdx], 0", "ret"]
 );
 specimen!(
     /// Is for a site that opens and ends no call.
