@@ -22,18 +22,26 @@ pub struct CephLab {
 impl CephLab {
     /// Starts the cluster on a free port and waits until it serves writes.
     pub fn up() -> Result<Self> {
+        Self::up_with([])
+    }
+
+    /// The same, with further environment variables for the daemons.
+    pub fn up_with<'a>(environment: impl IntoIterator<Item = (&'a str, &'a Path)>) -> Result<Self> {
         let folder = TempDir::with_prefix("ceph-lab-")?;
         let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?
             .local_addr()?
             .port();
         // Made before the start, so that daemons are stopped even if it fails half-way.
         let mut lab = Self { folder, osd_pid: 0 };
-        let started = run(lab.script("up").env("CEPH_LAB_PORT", port.to_string()))?
-            .success()
-            .with_context(|| {
-                let log = std::fs::read_to_string(lab.folder().join("log/up.out"));
-                format!("Ceph did not start; its log:\n{}", log.unwrap_or_default())
-            })?;
+        let started = run(lab
+            .script("up")
+            .envs(environment)
+            .env("CEPH_LAB_PORT", port.to_string()))?
+        .success()
+        .with_context(|| {
+            let log = std::fs::read_to_string(lab.folder().join("log/up.out"));
+            format!("Ceph did not start; its log:\n{}", log.unwrap_or_default())
+        })?;
         lab.osd_pid = started
             .stdout
             .trim()

@@ -6,13 +6,15 @@
 mod ceph;
 mod fixture;
 mod process;
+mod redis;
 mod report;
 mod target;
 mod tracer;
 
 pub use ceph::CephLab;
 pub use fixture::Fixture;
-pub use process::{Outcome, run};
+pub use process::{Outcome, run, wait_until};
+pub use redis::Redis;
 pub use report::{Calls, Function, LostTo, Metric, Report, Running};
 pub use rustix::process::Signal;
 pub use target::{Facts, Target};

@@ -20,6 +20,16 @@ pub fn run(command: &mut Command) -> Result<Outcome> {
     Process::spawn(command)?.finish()
 }
 
+/// Waits for something that sends no signal of its own, such as a change in `/proc`.
+pub fn wait_until(what: &str, mut holds: impl FnMut() -> Result<bool>) -> Result<()> {
+    let deadline = Instant::now() + TIMEOUT;
+    while !holds()? {
+        ensure!(Instant::now() < deadline, "timed out before {what}");
+        thread::sleep(EXIT_POLL);
+    }
+    Ok(())
+}
+
 /// What a process left behind.
 #[derive(Debug)]
 pub struct Outcome {

@@ -86,7 +86,7 @@ pub struct Function {
     /// What became of the calls.
     pub calls: Calls,
     /// Present if the budget took the probes off at times.
-    pub sampling: Option<serde_json::Value>,
+    pub sampling: Option<Sampling>,
     /// The distribution of each measured metric.
     pub metrics: BTreeMap<String, Metric>,
     /// The shortest time that can be told from the probes' own.
@@ -126,6 +126,15 @@ pub struct Calls {
     pub lost_to: LostTo,
     /// All calls, with those made while the probes were off.
     pub estimated_total: u64,
+}
+
+/// How far a sampled function's total can be trusted.
+#[derive(Debug, Deserialize)]
+pub struct Sampling {
+    /// The least that it can well be.
+    pub total_at_least: u64,
+    /// The most, if there is a bound.
+    pub total_at_most: Option<u64>,
 }
 
 /// The causes of lost calls.

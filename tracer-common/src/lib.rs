@@ -21,8 +21,8 @@ mod word;
 pub use budget::{BURST_NS, Debt, Share, Strain, WINDOW_NS, Window};
 pub use call::{Call, Frame, Hits, Outcome, Reading, Validity};
 pub use shared::{
-    BUCKETS, Config, Control, FunctionState, Gate, Notice, NoticeKind, ProcessFlags, Shared, Tag,
-    WAYS,
+    BUCKETS, Config, Control, Filter, FunctionState, Gate, Notice, NoticeKind, ProcessFlags,
+    Shared, Tag, WAYS,
 };
 pub use site::{Arrive, Base, Cookie, HitKind, Leave, Side, Site, SiteFlags, Step, WatchCookie};
 pub use thread::{Counter, Thread, Usage};

@@ -118,6 +118,21 @@ impl Tag {
     pub const NONE: u64 = 4;
 }
 
+/// Rules most keys out of a hash map for the price of one load. Every context switch of the
+/// machine asks, so this is what other processes pay for a trace.
+#[repr(C)]
+pub struct Filter([Word; 1 << Filter::BITS]);
+
+impl Filter {
+    const BITS: u32 = 12;
+
+    /// Nonzero if the map may hold `key`.
+    #[inline(always)]
+    pub fn count_of(&self, key: u64) -> &Word {
+        &self.0[(key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (u64::BITS - Self::BITS)) as usize]
+    }
+}
+
 /// The one value of the map that user space maps into its memory.
 #[repr(C)]
 pub struct Shared {
@@ -129,6 +144,10 @@ pub struct Shared {
     pub site_time: [Word; MAX_SITES],
     /// The functions.
     pub functions: [FunctionState; MAX_FUNCTIONS],
+    /// For the table of threads.
+    pub threads: Filter,
+    /// For the table of processes.
+    pub processes: Filter,
     /// The settings that change.
     pub control: Control,
     /// Zeroes to insert for a new thread: a BPF stack has no room for them.

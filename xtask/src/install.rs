@@ -15,11 +15,13 @@ pub const TESTS: &[&str] = &[
     "ceph-osd-dbg",
     "g++",
     "libboost-context-dev",
+    "python3",
+    "redis-server",
     "xz-utils",
 ];
 
-/// What the benchmarks build their target with, and the tools that they compare tracer to.
-pub const BENCHMARKS: &[&str] = &["bpftrace", "g++", "libbpf-tools"];
+/// What the benchmarks need beyond that: the tools that they compare tracer to.
+pub const BENCHMARKS: &[&str] = &["bpftrace", "libbpf-tools", "linux-perf"];
 
 /// What bpf-linker is built against.
 pub const LLVM: &[&str] = &["llvm-22-dev"];

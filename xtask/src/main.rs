@@ -30,6 +30,15 @@ enum Task {
         /// Run only the tests whose names contain this
         filter: Option<String>,
     },
+    /// Attach to and detach from real programs at random, while they check their own results
+    Stress {
+        /// Attach cycles for each of the five programs
+        #[arg(long, default_value_t = 200)]
+        cycles: u32,
+        /// Picks the functions and the moments
+        #[arg(long, default_value_t = 1)]
+        seed: u64,
+    },
     /// Check formatting and lints, in the BPF programs too
     Lint,
     /// Trace a small storage-like workload and print the report
@@ -50,6 +59,7 @@ impl Task {
             Self::BuildEbpf { check: true } => ebpf::check(),
             Self::BuildEbpf { check: false } => ebpf::build(),
             Self::Test { filter } => test::run(filter.as_deref()),
+            Self::Stress { cycles, seed } => test::stress(cycles, seed),
             Self::Lint => lint::run(),
             Self::Demo => demo::run(),
             Self::Bench { case } => bench::run(case),

@@ -28,6 +28,21 @@ pub fn run(filter: Option<&str>) -> Result<()> {
     unprivileged.and(privileged).and(reclaimed)
 }
 
+/// Runs the stress tests at length.
+pub fn stress(cycles: u32, seed: u64) -> Result<()> {
+    install::packages(install::TESTS)?;
+    let kernel_tests = artifact::executable(&["test", "--workspace", "--no-run"], "kernel")?;
+    let stressed = shell::as_root("env")?
+        .args([
+            format!("TRACER_STRESS_CYCLES={cycles}"),
+            format!("TRACER_STRESS_SEED={seed}"),
+        ])
+        .arg(&kernel_tests)
+        .args(["--ignored", "--test-threads=1", "--nocapture", "stress::"])
+        .run();
+    stressed.and(reclaim_target_dir(&kernel_tests))
+}
+
 /// Gives the user whatever root has built beside `tests`, which is `TARGET/debug/deps/NAME`.
 fn reclaim_target_dir(tests: &Path) -> Result<()> {
     if shell::is_root() {

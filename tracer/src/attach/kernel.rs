@@ -154,6 +154,7 @@ impl Kernel {
     /// Makes a process known by its id in the programs' namespace, or changes its flags.
     /// Allocates nothing, so it may run between `fork` and `exec`.
     pub fn register(&self, pid: u32, flags: ProcessFlags) -> std::io::Result<()> {
+        self.shared().processes.count_of(pid.into()).set(1);
         self.map("PROCESSES").set(pid, bytemuck::bytes_of(&flags))
     }
 

@@ -38,3 +38,10 @@ pub fn restore_signals() {
         unsafe { libc::signal(signal, libc::SIG_DFL) };
     }
 }
+
+/// Stops the process, and returns when it goes on. A signal to the whole process would let this
+/// thread run on until another had taken it.
+pub fn stop_here() {
+    // SAFETY: the signal runs no handler.
+    unsafe { libc::raise(libc::SIGSTOP) };
+}

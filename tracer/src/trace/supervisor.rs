@@ -9,10 +9,7 @@ use std::{
 };
 
 use anyhow::Result;
-use rustix::{
-    event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll},
-    process::{Signal, getpid, kill_process},
-};
+use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
 use tracer_common::{Notice, NoticeKind, Outcome};
 
 use super::{
@@ -21,6 +18,7 @@ use super::{
     family::{Change, Family},
     outbox::Message,
     probes::Probes,
+    signals::stop_here,
 };
 use crate::{
     attach::{Ring, now},
@@ -271,7 +269,7 @@ impl Supervisor {
         self.detach(Outcome::CUT_OFF);
         self.probes.closer.wait();
         deadman.disarm();
-        kill_process(getpid(), Signal::STOP)?;
+        stop_here();
         deadman.reset();
         let nothing = self.probes.relink()?;
         self.probes.closer.close(nothing);

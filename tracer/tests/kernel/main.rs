@@ -3,16 +3,20 @@
 //! The targets are in `testkit/fixtures`. Each checks its own results, so every test here also
 //! shows that tracing left the target unharmed.
 
+mod budget;
 mod ceph;
 mod commands;
 mod containers;
 mod control_flow;
 mod debug_files;
+mod endings;
 mod fibers;
 mod metrics;
 mod names;
+mod neighbours;
 mod recursion;
 mod run;
+mod stress;
 mod support;
 mod threads;
 mod unwinding;

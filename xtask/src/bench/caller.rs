@@ -5,7 +5,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use tempfile::TempDir;
-use testkit::{Fixture, Target};
+use testkit::{Facts, Fixture, Target};
+
+use super::tools::Function;
 
 /// How many batches one timing has.
 pub const BATCHES: u64 = 25;
@@ -46,14 +48,6 @@ impl Shape {
     }
 }
 
-/// Builds the target unless that is done, and returns its path.
-pub fn build() -> Result<PathBuf> {
-    Fixture::new("bench/caller.cpp")
-        .with("bench/shapes.S")
-        .flags(&["-rdynamic", "-ldl"])
-        .build()
-}
-
 /// The target, running from a copy of its own: bpftrace probes every process that maps a file.
 pub struct Caller {
     target: Target,
@@ -72,9 +66,18 @@ pub struct Timing {
 impl Caller {
     /// Starts the target, which then waits.
     pub fn start() -> Result<Self> {
+        Self::start_other(
+            &Fixture::new("bench/caller.cpp")
+                .with("bench/shapes.S")
+                .flags(&["-rdynamic", "-ldl"]),
+        )
+    }
+
+    /// Starts another fixture in the same way.
+    pub fn start_other(fixture: &Fixture) -> Result<Self> {
         let folder = TempDir::new()?;
         let program = folder.path().join("caller");
-        fs::copy(build()?, &program)?;
+        fs::copy(fixture.build()?, &program)?;
         Ok(Self {
             target: Target::start(&program)?,
             program,
@@ -90,6 +93,20 @@ impl Caller {
     /// The private copy of the executable.
     pub fn program(&self) -> &Path {
         &self.program
+    }
+
+    /// Runs one round of any kind.
+    pub fn work(&mut self, request: &str) -> Result<Facts> {
+        self.target.work(request)
+    }
+
+    /// `symbol` in this target.
+    pub fn function<'a>(&self, symbol: &'a str) -> Function<'a> {
+        Function {
+            pid: self.pid(),
+            file: self.program.clone(),
+            symbol,
+        }
     }
 
     /// Calls `shape` in batches.

@@ -24,8 +24,15 @@ pub fn describe() -> Result<String> {
     ))
 }
 
+/// One of a process's memory figures, such as `VmRSS`.
+pub fn megabytes(pid: u32, name: &str) -> Option<f64> {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+    let kibibytes: f64 = field(&status, name)?.strip_suffix(" kB")?.parse().ok()?;
+    Some(kibibytes * 1024.0 / 1e6)
+}
+
 /// The first value of `name` in the `NAME: VALUE` lines of a file in `/proc`.
-pub fn field<'a>(text: &'a str, name: &str) -> Option<&'a str> {
+fn field<'a>(text: &'a str, name: &str) -> Option<&'a str> {
     text.lines()
         .filter_map(|line| line.split_once(':'))
         .find_map(|(key, value)| (key.trim() == name).then(|| value.trim()))

@@ -6,6 +6,7 @@ mod caller;
 mod cases;
 mod machine;
 mod section;
+mod statistics;
 mod tools;
 
 use std::env;
@@ -19,7 +20,7 @@ use crate::{artifact, install};
 use section::Section;
 
 /// One benchmark.
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Case {
     /// What each tool adds to a call, by the shape of the function
     Cost,
@@ -29,6 +30,14 @@ pub enum Case {
     Flood,
     /// The collector alone, without the kernel
     Collector,
+    /// The throughput that a target loses when its hottest function is traced
+    Budget,
+    /// Sampled figures against the truth
+    Sampling,
+    /// What a trace costs the context switches of other processes
+    Bystander,
+    /// Memory over ten minutes of thread churn; runs only when named
+    Endurance,
 }
 
 impl Case {
@@ -38,6 +47,10 @@ impl Case {
             Self::Accuracy => cases::accuracy::measure(tracer),
             Self::Flood => cases::flood::measure(tracer),
             Self::Collector => cases::collector::measure(),
+            Self::Budget => cases::budget::measure(tracer),
+            Self::Sampling => cases::sampling::measure(tracer),
+            Self::Bystander => cases::bystander::measure(tracer),
+            Self::Endurance => cases::endurance::measure(tracer),
         }
     }
 
@@ -48,15 +61,12 @@ impl Case {
 
 /// Builds as the user, and then runs `only` or else every case. A missed goal is not an error.
 pub fn run(only: Option<Case>) -> Result<()> {
-    install::packages(install::BENCHMARKS)?;
+    install::packages(&[install::TESTS, install::BENCHMARKS].concat())?;
     let tracer = artifact::tracer()?;
-    caller::build()?;
 
     println!("{}\n", machine::describe()?);
-    for &case in only
-        .as_ref()
-        .map_or(Case::value_variants(), std::slice::from_ref)
-    {
+    let is_wanted = |case: &&Case| only.map_or(**case != Case::Endurance, |only| only == **case);
+    for &case in Case::value_variants().iter().filter(is_wanted) {
         if case.needs_root() {
             let name = case.to_possible_value().context("the case has no name")?;
             shell::as_root(env::current_exe()?)?

@@ -6,7 +6,7 @@ use aya_ebpf::{
     helpers::{bpf_get_current_pid_tgid, bpf_probe_read_kernel, generated},
 };
 use aya_log_ebpf::{debug, warn};
-use tracer_common::{Notice, NoticeKind, ProcessFlags, Thread, Usage, Word};
+use tracer_common::{Notice, NoticeKind, ProcessFlags, Shared, Thread, Usage, Word};
 
 use crate::{
     maps::{self, NOTICES, PROCESSES, config, for_each_counter},
@@ -43,8 +43,8 @@ fn flags() -> Option<&'static mut ProcessFlags> {
 }
 
 #[inline(always)]
-pub fn is_traced() -> bool {
-    flags().is_some()
+pub fn is_traced(shared: &Shared) -> bool {
+    shared.processes.count_of(ids().0.into()).get() != 0 && flags().is_some()
 }
 
 /// Wakes the supervisor with news of the running thread, unless it is thousands of notices behind.
@@ -90,7 +90,7 @@ pub fn code_changed(kind: NoticeKind) {
 pub fn signalled(signal: u32, action: *const u64) {
     // SAFETY: the helper checks the address.
     let is_default = || unsafe { bpf_probe_read_kernel(action) } == Ok(0);
-    if signal < u32::BITS && CRASH_SIGNALS >> signal & 1 != 0 && is_traced() && is_default() {
+    if signal < u32::BITS && CRASH_SIGNALS >> signal & 1 != 0 && flags().is_some() && is_default() {
         announce(NoticeKind::CRASH, signal);
     }
 }

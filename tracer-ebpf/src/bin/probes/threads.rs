@@ -19,7 +19,11 @@ fn find(task: u64) -> Option<&'static mut Thread> {
 /// Begins to follow a task. Fails when the table is full.
 #[inline(always)]
 pub fn enter(shared: &Shared, task: u64) -> Option<&'static mut Thread> {
-    let _ = THREADS.insert(task, &shared.blank_thread, BPF_NOEXIST.into());
+    // A typed reference, since a copy would not fit on the stack.
+    let blank: &Thread = &shared.blank_thread;
+    if THREADS.insert(task, blank, BPF_NOEXIST.into()).is_ok() {
+        shared.threads.count_of(task).add(1);
+    }
     find(task)
 }
 
@@ -118,9 +122,14 @@ pub fn read(thread: &mut Thread, mut moment: Moment, into: &mut Reading) -> bool
 #[inline(always)]
 pub fn switch(previous: u64, next: u64) {
     let Some(shared) = maps::shared() else { return };
-    let (mut leaving, coming) = (find(previous), find(next));
+    let followed = |task| {
+        (shared.threads.count_of(task).get() != 0)
+            .then(|| find(task))
+            .flatten()
+    };
+    let (mut leaving, coming) = (followed(previous), followed(next));
     // An estimate from windows needs the CPU time of the threads that no window met, too.
-    if leaving.is_none() && shared.control.period.get() != 0 && processes::is_traced() {
+    if leaving.is_none() && shared.control.period.get() != 0 && processes::is_traced(shared) {
         leaving = enter(shared, previous);
     }
     if leaving.is_none() && coming.is_none() {
@@ -180,5 +189,7 @@ pub fn forget(task: u64) {
     if usage.probe_time.max(usage.window_cpu_time) > WINDOW_NS / 4 {
         processes::announce_after(NoticeKind::THREAD_END, 0, usage, || ());
     }
-    let _ = THREADS.remove(task);
+    if THREADS.remove(task).is_ok() {
+        shared.threads.count_of(task).add(u64::MAX);
+    }
 }

@@ -1,8 +1,8 @@
 //! Lost records and memory while every core calls flat out.
 
 use std::path::Path;
+use std::thread;
 use std::time::Duration;
-use std::{fs, thread};
 
 use anyhow::{Context, Result};
 use testkit::{Signal, Tracer};
@@ -66,10 +66,5 @@ fn peak_until_exit(pid: u32) -> Option<f64> {
 }
 
 fn peak_megabytes(pid: u32) -> Option<f64> {
-    let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
-    let kibibytes: f64 = machine::field(&status, "VmHWM")?
-        .strip_suffix(" kB")?
-        .parse()
-        .ok()?;
-    Some(kibibytes * 1024.0 / 1e6)
+    machine::megabytes(pid, "VmHWM")
 }

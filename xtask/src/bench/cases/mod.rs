@@ -1,6 +1,10 @@
 //! One file for each benchmark.
 
 pub mod accuracy;
+pub mod budget;
+pub mod bystander;
 pub mod collector;
 pub mod cost;
+pub mod endurance;
 pub mod flood;
+pub mod sampling;

@@ -5,11 +5,13 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use serde_json::Value;
 
-use super::{Claim, Nanoseconds, peer};
-use crate::bench::caller::{Caller, Shape, Timing};
+use super::{Claim, Function, Nanoseconds, peer};
 
-pub fn trace(caller: &mut Caller, shape: Shape) -> Result<(Timing, Claim)> {
-    let function = format!("{}:{}", caller.program().display(), shape.symbol);
+pub fn trace<T>(function: &Function, work: impl FnOnce() -> Result<T>) -> Result<(T, Claim)> {
+    let (pid, function) = (
+        function.pid,
+        format!("{}:{}", function.file.display(), function.symbol),
+    );
     // bpftrace relays the first tick only once every probe is attached.
     let script = format!(
         r#"uprobe:{function} {{ @start[tid] = nsecs; }}
@@ -26,14 +28,14 @@ pub fn trace(caller: &mut Caller, shape: Shape) -> Result<(Timing, Claim)> {
         "-B",
         "line",
         "-p",
-        &caller.pid().to_string(),
+        &pid.to_string(),
         "-e",
         &script,
     ]);
-    let (timing, output) = peer::during(&mut command, "tick", || caller.time(shape))?;
+    let (result, output) = peer::during(&mut command, "tick", work)?;
     let claim = output.lines().find_map(parse);
     Ok((
-        timing,
+        result,
         claim.with_context(|| format!("no histogram in:\n{output}"))?,
     ))
 }

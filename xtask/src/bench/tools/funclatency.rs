@@ -4,18 +4,27 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
-use super::{Claim, Nanoseconds, peer};
-use crate::bench::caller::{Caller, Shape, Timing};
+use super::{Claim, Function, Nanoseconds, peer};
 
-pub fn trace(caller: &mut Caller, shape: Shape) -> Result<(Timing, Claim)> {
+pub fn trace<T>(function: &Function, work: impl FnOnce() -> Result<T>) -> Result<(T, Claim)> {
+    // It wants `c` for `libc.so.6`, and nothing for the executable.
+    let file = function
+        .file
+        .file_name()
+        .unwrap_or_default()
+        .to_string_lossy();
+    let library = file
+        .strip_prefix("lib")
+        .and_then(|name| name.split('.').next())
+        .unwrap_or("");
     // On a pipe it would hold back the line that says it is attached.
     let mut command = Command::new("stdbuf");
     command
-        .args(["-oL", "funclatency", "--pid", &caller.pid().to_string()])
-        .arg(format!(":{}", shape.symbol));
-    let (timing, output) = peer::during(&mut command, "Tracing", || caller.time(shape))?;
+        .args(["-oL", "funclatency", "--pid", &function.pid.to_string()])
+        .arg(format!("{library}:{}", function.symbol));
+    let (result, output) = peer::during(&mut command, "Tracing", work)?;
     Ok((
-        timing,
+        result,
         parse(&output).with_context(|| format!("no histogram in:\n{output}"))?,
     ))
 }

@@ -6,7 +6,8 @@ mod funclatency;
 mod peer;
 
 use std::fmt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use testkit::Tracer;
@@ -18,10 +19,22 @@ use super::caller::{Caller, Shape, Timing};
 pub enum Tool<'a> {
     /// The tracer at this path, with its default metrics and no overhead budget.
     Tracer(&'a Path),
+    /// The same with nothing but its defaults.
+    BudgetedTracer(&'a Path),
     /// The one in libbpf-tools.
     Funclatency,
     /// With the usual script for a latency histogram.
     Bpftrace,
+}
+
+/// What a tool is pointed at.
+pub struct Function<'a> {
+    /// The process.
+    pub pid: u32,
+    /// A private copy of the file that holds it: bpftrace probes every process that maps the file.
+    pub file: PathBuf,
+    /// Its mangled name.
+    pub symbol: &'a str,
 }
 
 /// What a tool said of the calls.
@@ -43,17 +56,28 @@ pub struct Nanoseconds {
 pub use empty::time as time_under_empty_program;
 
 impl Tool<'_> {
+    /// Traces `function` while `work` runs.
+    pub fn during<T>(
+        self,
+        function: &Function,
+        work: impl FnOnce() -> Result<T>,
+    ) -> Result<(T, Claim)> {
+        match self {
+            Self::Tracer(binary) => tracer(binary, function, &["--max-overhead", "off"], work),
+            Self::BudgetedTracer(binary) => tracer(binary, function, &[], work),
+            Self::Funclatency => funclatency::trace(function, work),
+            Self::Bpftrace => bpftrace::trace(function, work),
+        }
+        .with_context(|| format!("{self} failed on {}", function.symbol))
+    }
+
     /// Traces a new target while that times its calls to `shape`.
     ///
     /// Fails unless the tool saw every call, since missing some would make it look cheap.
     pub fn trace(self, shape: Shape) -> Result<(Timing, Claim)> {
         let mut caller = Caller::start()?;
-        let (timing, claim) = match self {
-            Self::Tracer(binary) => tracer(binary, &mut caller, shape),
-            Self::Funclatency => funclatency::trace(&mut caller, shape),
-            Self::Bpftrace => bpftrace::trace(&mut caller, shape),
-        }
-        .with_context(|| format!("{self} failed on {}", shape.symbol))?;
+        let function = caller.function(shape.symbol);
+        let (timing, claim) = self.during(&function, || caller.time(shape))?;
         ensure!(
             claim.calls == timing.calls,
             "{self} measured {} of the {} calls to {}",
@@ -65,24 +89,45 @@ impl Tool<'_> {
     }
 }
 
-fn tracer(binary: &Path, caller: &mut Caller, shape: Shape) -> Result<(Timing, Claim)> {
-    let tracer = Tracer::attach(binary, caller.pid(), &["--func", shape.symbol])?;
-    let timing = caller.time(shape)?;
+/// Starts tracer on a function, with a JSON report and otherwise only `options`.
+pub fn start_tracer(binary: &Path, function: &Function, options: &[&str]) -> Result<Tracer> {
+    let name = function.file.file_name().unwrap_or_default().display();
+    Tracer::spawn(
+        Command::new(binary)
+            .args([
+                "attach",
+                "--format",
+                "json",
+                "--pid",
+                &function.pid.to_string(),
+            ])
+            .args(["--func", &format!("{name}:{}", function.symbol)])
+            .args(options),
+    )
+}
+
+fn tracer<T>(
+    binary: &Path,
+    function: &Function,
+    options: &[&str],
+    work: impl FnOnce() -> Result<T>,
+) -> Result<(T, Claim)> {
+    let tracer = start_tracer(binary, function, options)?;
+    let result = work()?;
     let report = tracer.stop()?.report()?;
-    let function = report.function(shape.symbol)?;
-    let median = function
+    let row = report.functions.first().context("the report has no row")?;
+    let median = row
         .metric("wall-time")?
         .p50
-        .context("the report has no median")?;
-    let median = median.round() as u64;
+        .context("the report has no median")? as u64;
     let median = Nanoseconds {
         low: median,
         high: median,
     };
     Ok((
-        timing,
+        result,
         Claim {
-            calls: function.calls.measured,
+            calls: row.calls.measured,
             median,
         },
     ))
@@ -104,7 +149,7 @@ impl Claim {
 impl fmt::Display for Tool<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
-            Self::Tracer(_) => "tracer",
+            Self::Tracer(_) | Self::BudgetedTracer(_) => "tracer",
             Self::Funclatency => "funclatency",
             Self::Bpftrace => "bpftrace",
         })
