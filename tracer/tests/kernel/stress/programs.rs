@@ -113,7 +113,7 @@ pub fn ceph() -> Result<Program> {
     };
     Ok(Program {
         pid,
-        libraries: &["libtcmalloc", "libstdc++"],
+        libraries: &["libstdc++"],
         round: Box::new(round),
     })
 }

@@ -13,8 +13,8 @@ use crate::bench::statistics::{median, percent};
 use crate::bench::tools::{Function, Tool};
 
 const SECONDS: u32 = 3;
-const ROUNDS: usize = 9;
-const ALLOCATOR: &str = "libtcmalloc.so.4";
+const ROUNDS: usize = 7;
+const ALLOCATOR: &str = "libstdc++.so.6";
 
 pub fn measure(tracer: &Path) -> Result<Section> {
     let mut section = Section::new(
