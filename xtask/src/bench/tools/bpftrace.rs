@@ -10,7 +10,7 @@ use super::{Claim, Function, Nanoseconds, peer};
 pub fn trace<T>(function: &Function, work: impl FnOnce() -> Result<T>) -> Result<(T, Claim)> {
     let (pid, function) = (
         function.pid,
-        format!("{}:{}", function.file.display(), function.symbol),
+        format!("{:?}:{}", function.file, function.symbol),
     );
     // bpftrace relays the first tick only once every probe is attached.
     let script = format!(
