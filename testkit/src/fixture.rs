@@ -26,7 +26,7 @@ pub struct Fixture {
 impl Fixture {
     /// Starts from `source`, a path inside `fixtures/` or an absolute one.
     ///
-    /// Its extension picks the compiler (`.rs`, `.cpp`, or else C and assembly) and its stem names
+    /// Its extension picks the compiler (`.rs`, `.go`, `.cpp`, or else C and assembly) and its stem names
     /// the result. The build is optimised and has debug information.
     pub fn new(source: impl AsRef<Path>) -> Self {
         let empty = Self {
@@ -65,7 +65,7 @@ impl Fixture {
         }
 
         let staging = tempfile::tempdir_in(CACHE)?;
-        run(self.compiler().arg("-o").arg(staging.path().join(&name)))?.success()?;
+        run(&mut self.compiler(&staging.path().join(&name)))?.success()?;
         // What root builds must stay usable by, and removable for, the owner of the checkout.
         chown(staging.path(), Some(fs::metadata(CACHE)?.uid()), None)?;
         // The rename publishes a whole file or nothing, and fails if a parallel build won the race.
@@ -98,7 +98,7 @@ impl Fixture {
         included.sort();
 
         let mut hasher = DefaultHasher::new();
-        format!("{:?}", self.compiler()).hash(&mut hasher);
+        format!("{:?}", self.compiler(Path::new(""))).hash(&mut hasher);
         for file in self.sources.iter().chain(&included) {
             fs::read(file)
                 .with_context(|| format!("cannot read {}", file.display()))?
@@ -107,10 +107,21 @@ impl Fixture {
         Ok(hasher.finish())
     }
 
-    fn compiler(&self) -> Command {
+    fn compiler(&self, output: &Path) -> Command {
         let extension = self.sources[0].extension().unwrap_or_default();
         let mut command;
-        if extension == "rs" {
+        if extension == "go" {
+            command = Command::new("go");
+            command
+                .env("CGO_ENABLED", "0")
+                .env("GOCACHE", Path::new(CACHE).join("go"));
+            command
+                .args(["build", "-o"])
+                .arg(output)
+                .args(&self.flags)
+                .args(&self.sources);
+            return command;
+        } else if extension == "rs" {
             command = Command::new(env!("TESTKIT_RUSTC"));
             command.args(["--edition=2024", "-Copt-level=2", "-g"]);
             command.args(self.shared.then_some("--crate-type=cdylib"));
@@ -122,7 +133,11 @@ impl Fixture {
                 command.args(["-shared", "-fPIC"]);
             }
         }
-        command.args(&self.sources).args(&self.flags);
+        command
+            .args(&self.sources)
+            .args(&self.flags)
+            .arg("-o")
+            .arg(output);
         command
     }
 }

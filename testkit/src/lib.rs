@@ -5,6 +5,7 @@
 
 mod ceph;
 mod fixture;
+mod postgres;
 mod process;
 mod redis;
 mod report;
@@ -13,6 +14,7 @@ mod tracer;
 
 pub use ceph::CephLab;
 pub use fixture::Fixture;
+pub use postgres::Postgres;
 pub use process::{Outcome, run, wait_until};
 pub use redis::Redis;
 pub use report::{Calls, Function, LostTo, Metric, Report, Running};

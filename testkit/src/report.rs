@@ -61,6 +61,15 @@ impl Report {
         }
     }
 
+    /// The measured calls of all rows called `name` together.
+    pub fn measured(&self, name: &str) -> u64 {
+        self.functions
+            .iter()
+            .filter(|row| row.name == name)
+            .map(|row| row.calls.measured)
+            .sum()
+    }
+
     /// The name of each row.
     pub fn names(&self) -> Vec<&str> {
         self.functions.iter().map(|row| row.name.as_str()).collect()
@@ -83,6 +92,12 @@ pub struct Function {
     pub symbol: String,
     /// The file that holds the code.
     pub object: String,
+    /// Callers that hold a copy of it.
+    pub inlined_into: Vec<String>,
+    /// The likely reason, if it has no calls.
+    pub no_calls: Option<String>,
+    /// What its calls have in common, under `--by`.
+    pub group: Option<Group>,
     /// What became of the calls.
     pub calls: Calls,
     /// Present if the budget took the probes off at times.
@@ -108,6 +123,15 @@ impl Function {
             .get(name)
             .with_context(|| format!("no `{name}` in {self:#?}"))
     }
+}
+
+/// What the calls of one row have in common.
+#[derive(Debug, Deserialize)]
+pub struct Group {
+    /// A thread's, a process's or a CPU's number.
+    pub id: u64,
+    /// Its name.
+    pub name: String,
 }
 
 /// How many calls met each fate.

@@ -164,7 +164,9 @@ bits! {
         THREADED = 4,
         /// A function is still awaited from a library, which is reason enough.
         AWAITED = 8,
-        /// It has touched the kernel's single-step page.
+        /// Its children are traced too.
+FOLLOW = 16,
+/// It has touched the kernel's single-step page.
         STEP_PAGE_MAPPED = 2,
     }
 }

@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::{Control, Debt, Frame, Hits, MAX_COUNTERS, Truncated, Validity};
+use crate::{Control, Debt, Frame, Hits, MAX_COUNTERS, ProcessFlags, Truncated, Validity};
 
 /// A thread's share of one per-CPU perf event.
 #[repr(C)]
@@ -67,6 +67,10 @@ pub struct Thread {
     pub missed_switch_at: u64,
     /// Nonzero once its process is known to have touched the kernel's single-step page.
     pub step_page_mapped: u64,
+    /// For the first thread of a child that is to be traced, its process's flags.
+    pub inherited: ProcessFlags,
+    /// Unused.
+    pub padding: u32,
     /// What it has taken from the overhead budget.
     pub debt: Debt,
     /// Its share of the perf events.

@@ -5,7 +5,7 @@ use std::{hint::black_box, time::Instant};
 use bytemuck::Zeroable;
 use tracer::{
     attach::{Calibration, MetricCost},
-    collect::{Collector, Setup},
+    collect::{Collector, Setup, View},
     metric::{Event, Metric, Sample},
 };
 use tracer_common::{Call, Hits, Truncated, Validity};
@@ -40,10 +40,13 @@ fn rate(events: &[Event]) -> f64 {
         ..MetricCost::default()
     };
     let calibration = Calibration::new(&vec![Some(cost); metrics.len()], 0.0);
-    let mut collector = Collector::new(Setup {
-        metrics,
-        ..Setup::default()
-    });
+    let mut collector = Collector::new(
+        Setup {
+            metrics,
+            ..Setup::default()
+        },
+        View::default(),
+    );
     let records = records(events.len());
     let (mut call, mut sample) = (Call::zeroed(), Sample::default());
     let pass = |_| {

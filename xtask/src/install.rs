@@ -15,6 +15,8 @@ pub const TESTS: &[&str] = &[
     "ceph-osd-dbg",
     "g++",
     "libboost-context-dev",
+    "golang-go",
+    "postgresql",
     "python3",
     "redis-server",
     "xz-utils",

@@ -163,6 +163,11 @@ impl Kernel {
         self.map("PROCESSES").get(pid).unwrap_or_default()
     }
 
+    /// The registered processes.
+    pub fn registered(&self) -> Vec<u32> {
+        self.map("PROCESSES").keys()
+    }
+
     /// Forgets a process.
     pub fn unregister(&self, pid: u32) {
         self.map("PROCESSES").remove(pid);

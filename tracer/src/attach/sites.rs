@@ -6,7 +6,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use tracer_common::{MAX_SITES, Site};
+use tracer_common::{MAX_SITES, Site, SiteFlags};
 
 use super::kernel::Kernel;
 use crate::{
@@ -45,6 +45,9 @@ impl SiteTable {
         for (function, probe) in probes {
             let (site, users) = merged.entry(probe.at.address).or_default();
             probe.add_to(site, function);
+            if image.is_go_code(probe.at.address) {
+                site.flags |= SiteFlags::GO;
+            }
             if users.last() != Some(&function) {
                 users.push(function);
             }

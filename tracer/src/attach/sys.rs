@@ -159,6 +159,18 @@ impl Map {
         let _ = unsafe { self.element(bpf_cmd::BPF_MAP_DELETE_ELEM, Some(&key), std::ptr::null()) };
     }
 
+    /// Every key of a hash map.
+    pub fn keys<K: Pod>(&self) -> Vec<K> {
+        let after = |key: Option<&K>| {
+            let mut next = K::zeroed();
+            // SAFETY: the kernel writes one key.
+            unsafe { self.element(bpf_cmd::BPF_MAP_GET_NEXT_KEY, key, (&raw mut next).cast()) }
+                .ok()?;
+            Some(next)
+        };
+        std::iter::successors(after(None), |key| after(Some(key))).collect()
+    }
+
     /// Every value of a hash map with 64-bit keys. Unlike a walk from key to key, this does not
     /// start over when an element is deleted under it.
     pub fn values<V: Pod>(&self) -> Vec<V> {

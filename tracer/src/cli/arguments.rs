@@ -1,11 +1,18 @@
 //! The commands and their options.
 
-use std::{ffi::OsString, path::PathBuf, time::Duration};
+use std::{collections::BTreeSet, ffi::OsString, path::PathBuf, time::Duration};
 
+use anyhow::Result;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
 use super::values::{self, Budget};
-use crate::{metric::EventList, resolve::Pattern};
+use crate::{
+    collect::{Split, View},
+    metric::EventList,
+    resolve::{DebugSearch, Pattern},
+    target::select,
+    trace::Names,
+};
 
 /// Per-call distributions of time and hardware counters from a running process.
 #[derive(Debug, Parser)]
@@ -28,13 +35,106 @@ pub enum Command {
     /// Start a command and trace it
     #[command(after_help = "Example:\n  sudo tracer run --func deflate -- gzip -k data")]
     Run(Run),
+    /// Show the functions that can be traced, and at what cost
+    #[command(after_help = "Example:\n  tracer list --binary /usr/bin/ceph-osd 'BlueStore::*'")]
+    List(List),
+}
+
+#[derive(Debug, Args)]
+#[group(required = true)]
+pub struct Processes {
+    /// The process to trace; repeatable, or a comma list
+    #[arg(short, long = "pid", value_name = "PID", value_parser = values::pids)]
+    pids: Vec<values::Pids>,
+    /// Every process with this name; repeatable
+    #[arg(long = "comm", value_name = "NAME")]
+    names: Vec<String>,
+    /// Every process in this cgroup and below it; repeatable
+    #[arg(long = "cgroup", value_name = "PATH")]
+    cgroups: Vec<PathBuf>,
+}
+
+impl Processes {
+    /// Their pids, as things stand now.
+    pub fn find(&self) -> Result<Vec<u32>> {
+        let mut pids: BTreeSet<u32> = self.pids.iter().flat_map(|list| list.0.clone()).collect();
+        for name in &self.names {
+            pids.extend(select::by_name(name)?);
+        }
+        for cgroup in &self.cgroups {
+            pids.extend(select::by_cgroup(cgroup)?);
+        }
+        Ok(pids.into_iter().collect())
+    }
+}
+
+#[derive(Debug, Args)]
+pub struct List {
+    /// A running process, with its libraries
+    #[arg(short, long, required_unless_present = "binary")]
+    pub pid: Option<u32>,
+    /// An executable or a library
+    #[arg(long, value_name = "FILE", conflicts_with = "pid")]
+    pub binary: Option<PathBuf>,
+    /// A name as for --func
+    #[arg(default_value = "*")]
+    pub pattern: Pattern,
+    #[command(flatten)]
+    pub lookup: Lookup,
+    #[command(flatten)]
+    pub output: Output,
+}
+
+/// How names lead to functions.
+#[derive(Debug, Args)]
+pub struct Lookup {
+    /// Leave out the functions with this name; repeatable
+    #[arg(long = "exclude", value_name = "NAME")]
+    excluded: Vec<Pattern>,
+    /// Look for debug files in this folder too; repeatable
+    #[arg(long = "debug-dir", value_name = "DIR", value_parser = values::folder)]
+    debug_folders: Vec<PathBuf>,
+}
+
+impl Lookup {
+    pub fn of(self, wanted: Vec<Pattern>) -> Names {
+        Names {
+            wanted,
+            excluded: self.excluded,
+            debug: DebugSearch::new(self.debug_folders),
+        }
+    }
+}
+
+/// Which calls count, and in which rows.
+#[derive(Debug, Args)]
+pub struct Rows {
+    /// Only the calls of this thread; repeatable, or a comma list
+    #[arg(long = "tid", value_name = "TID", value_parser = values::pids)]
+    tids: Vec<values::Pids>,
+    /// Only the calls of threads with such a name; repeatable
+    #[arg(long = "thread", value_name = "GLOB")]
+    threads: Vec<String>,
+    /// Split each function's calls into rows
+    #[arg(long, value_enum, ignore_case = true)]
+    by: Option<Split>,
+}
+
+impl From<Rows> for View {
+    fn from(rows: Rows) -> Self {
+        let thread_globs = rows.threads.iter().map(|glob| glob.trim().into()).collect();
+        Self {
+            tids: rows.tids.into_iter().flat_map(|list| list.0).collect(),
+            thread_globs,
+            split: rows.by,
+        }
+    }
 }
 
 #[derive(Debug, Args)]
 pub struct Attach {
-    /// The process to trace; repeatable, or a comma list
-    #[arg(short, long = "pid", value_name = "PID", required = true, value_parser = values::pids)]
-    pub pids: Vec<values::Pids>,
+    #[command(flatten)]
+    pub processes: Processes,
     /// The share of any thread's time that probes may take, or `off`
     #[arg(long, value_name = "PERCENT", default_value = "2%")]
     pub max_overhead: Budget,
@@ -57,9 +157,14 @@ pub struct Run {
 /// What `attach` and `run` have in common.
 #[derive(Debug, Args)]
 pub struct Trace {
-    /// A function: bare, qualified, mangled or a glob, with an optional `OBJECT:` in front; repeatable
+    /// A function: bare, qualified, mangled, a glob, FILE:LINE or an address, with an optional `OBJECT:` in front; repeatable
     #[arg(short, long = "func", value_name = "NAME", required = true)]
     pub functions: Vec<Pattern>,
+    #[command(flatten)]
+    pub lookup: Lookup,
+    /// Trace child processes too
+    #[arg(long)]
+    pub follow_forks: bool,
     /// Counters in perf's spelling, in place of the default ones
     #[arg(short, long, value_name = "LIST")]
     pub events: Option<Vec<EventList>>,
@@ -69,6 +174,8 @@ pub struct Trace {
     /// Print the probe plan and attach nothing
     #[arg(long)]
     pub dry_run: bool,
+    #[command(flatten)]
+    pub rows: Rows,
     #[command(flatten)]
     pub output: Output,
 }

@@ -1,6 +1,7 @@
 //! The command line.
 
 mod arguments;
+mod list;
 mod output;
 mod trace;
 mod values;
@@ -45,5 +46,6 @@ fn run(command: Command) -> Result<u8> {
     match command {
         Command::Attach(arguments) => trace::attach(arguments),
         Command::Run(arguments) => trace::run(arguments),
+        Command::List(arguments) => list::list(arguments).map(|()| 0),
     }
 }

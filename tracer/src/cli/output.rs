@@ -10,6 +10,7 @@ use anyhow::{Context, Result};
 use serde::Serialize;
 
 use super::arguments::{Format, Output};
+use crate::report::SCHEMA;
 
 /// A file that is known to be writable, and keeps its contents until there is something to replace
 /// them with.
@@ -54,6 +55,22 @@ impl Drop for Reserved {
     }
 }
 
+/// The JSON form of an output that is only a list of functions.
+#[derive(Serialize)]
+pub struct Functions<T> {
+    schema: u32,
+    pub functions: Vec<T>,
+}
+
+impl<T> Functions<T> {
+    pub fn of(functions: Vec<T>) -> Self {
+        Self {
+            schema: SCHEMA,
+            functions,
+        }
+    }
+}
+
 /// Standard output, or the file of `-o`.
 pub struct Destination {
     format: Format,
@@ -82,7 +99,10 @@ impl Destination {
             });
             match self.format {
                 Format::Text => text(&mut out, value)?,
-                Format::Json => writeln!(out, "{:#}", serde_json::to_value(value)?)?,
+                Format::Json => {
+                    serde_json::to_writer_pretty(&mut out, value)?;
+                    writeln!(out)?;
+                }
             }
             out.flush()
         };

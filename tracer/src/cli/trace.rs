@@ -8,25 +8,23 @@ use std::{
 };
 
 use anyhow::Result;
-use serde::Serialize;
 
 use super::{
     arguments::{Attach, Run, Trace},
-    output::Destination,
+    output::{Destination, Functions},
     say,
     values::Budget,
 };
 use crate::{
-    collect::{Collector, Ending, Setup, Update},
+    collect::{Collector, Ending, Setup, Update, View},
     metric::{Event, Sample},
     report::{self, Report, plan::PlanReport},
     trace::{self, Limits, Observer, Request, Target},
 };
 
 pub fn attach(arguments: Attach) -> Result<u8> {
-    let pids: BTreeSet<u32> = arguments.pids.into_iter().flat_map(|list| list.0).collect();
     trace(
-        Target::Processes(pids.into_iter().collect()),
+        Target::Processes(arguments.processes.find()?),
         arguments.max_overhead,
         arguments.trace,
     )
@@ -55,9 +53,12 @@ fn trace(target: Target, budget: Budget, arguments: Trace) -> Result<u8> {
         duration: arguments.duration,
         budget: budget.0,
     };
+    let view = View::from(arguments.rows);
     let request = Request {
         target,
-        patterns: arguments.functions,
+        names: arguments.lookup.of(arguments.functions),
+        follow_forks: arguments.follow_forks,
+        thread_names: view.needs_thread_names(),
         events,
         limits,
     };
@@ -66,7 +67,7 @@ fn trace(target: Target, budget: Budget, arguments: Trace) -> Result<u8> {
     }
     let mut live = Live {
         destination,
-        collector: Collector::new(Setup::default()),
+        collector: Collector::new(Setup::default(), view),
         duration: limits.duration,
         is_attached: false,
     };
@@ -77,11 +78,6 @@ fn trace(target: Target, budget: Budget, arguments: Trace) -> Result<u8> {
 }
 
 fn dry_run(request: &Request, mut destination: Destination) -> Result<()> {
-    #[derive(Serialize)]
-    struct Plans {
-        schema: u32,
-        functions: Vec<PlanReport>,
-    }
     let mut seen = BTreeSet::new();
     let mut functions = Vec::new();
     for layout in trace::plan(request)? {
@@ -91,13 +87,9 @@ fn dry_run(request: &Request, mut destination: Destination) -> Result<()> {
             .filter(|(id, ..)| seen.insert(*id));
         functions.extend(unseen.map(|(_, info, plan)| PlanReport::of(&layout.image, info, &plan)));
     }
-    destination.write(
-        &Plans {
-            schema: 1,
-            functions,
-        },
-        |out, plans| report::plan::write(out, &plans.functions),
-    )
+    destination.write(&Functions::of(functions), |out, plans| {
+        report::plan::write(out, &plans.functions)
+    })
 }
 
 /// Waits for the command of `tracer run`, and returns its status.

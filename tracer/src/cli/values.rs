@@ -1,6 +1,10 @@
 //! Option values as people type them.
 
-use std::{str::FromStr, time::Duration};
+use std::{
+    path::{Path, PathBuf},
+    str::FromStr,
+    time::Duration,
+};
 
 use anyhow::{Result, anyhow, ensure};
 
@@ -14,6 +18,12 @@ pub fn duration(text: &str) -> Result<Duration> {
     parsed
         .filter(|it| !it.is_zero())
         .ok_or_else(|| anyhow!("write a positive time, such as 10, 500ms or 2m"))
+}
+
+/// A folder that exists.
+pub fn folder(text: &str) -> Result<PathBuf> {
+    ensure!(Path::new(text).is_dir(), "there is no such folder");
+    Ok(text.into())
 }
 
 /// The value of one `--pid`.

@@ -37,6 +37,10 @@ pub struct FunctionInfo {
     pub offset: u64,
     /// Why it has no probes.
     pub refused: Option<String>,
+    /// Callers that hold a copy of it, whose calls no probe sees. Empty also where that is unknown.
+    pub inlined_into: Vec<String>,
+    /// The library whose function of the same name this process uses.
+    pub interposed_by: Option<String>,
     /// What a reader of its figures should know.
     pub notes: Vec<String>,
 }
@@ -121,6 +125,8 @@ pub enum Update {
     Process(u32, String),
     /// A function has an id, or more is known of it.
     Function(u16, FunctionInfo),
+    /// These callers hold a copy of the function with this id.
+    Inlined(u16, Vec<String>),
     /// A sampling period is over.
     Period(Period),
     /// Something that a reader of the report should know.

@@ -1,5 +1,7 @@
 //! One call as the rest of tracer sees it.
 
+use std::borrow::Cow;
+
 use tracer_common::Outcome;
 
 use super::{MAX_METRICS, WALL_TIME};
@@ -37,6 +39,16 @@ impl Sample {
     /// One metric's value, if it was measured.
     pub fn value(&self, metric: usize) -> Option<u64> {
         (self.valid >> metric & 1 != 0).then(|| self.values[metric])
+    }
+
+    /// Its thread's name, or nothing.
+    pub fn thread_name(&self) -> Cow<'_, str> {
+        String::from_utf8_lossy(
+            self.thread_name
+                .split(|&byte| byte == 0)
+                .next()
+                .unwrap_or_default(),
+        )
     }
 
     /// Its duration in nanoseconds.

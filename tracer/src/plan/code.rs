@@ -28,7 +28,10 @@ impl Code for Image {
     }
 
     fn extent(&self, address: u64) -> Option<Extent> {
-        self.extent(address)
+        let mut extent = self.extent(address)?;
+        // After a recovered panic, Go's runtime enters a function as an unwinder does.
+        extent.has_landing_pads |= self.is_go_code(address);
+        Some(extent)
     }
 
     fn is_plt(&self, address: u64) -> bool {

@@ -12,7 +12,7 @@ use std::{
 use super::{
     arch,
     body::{Body, Edge, Node, Refusal, Transfer},
-    callee::Callee,
+    callee::{Callee, Reputation},
     code::Code,
     instruction::{Destination, Flow, Instruction, Pointers, Switch},
 };
@@ -303,7 +303,14 @@ impl Explorer<'_> {
             .map(|part| part.range.clone())
             .find(|range| swept.insert(range.start))
         {
+            let mut restarts = false;
             for instruction in self.sweep(range).ok_or(Refusal::DataInCode)? {
+                // The way from Go's stack growth back to the entry lies before the call begins.
+                restarts |= matches!(instruction.flow, Flow::Call(to) if Callee::at(self.code, to).reputation == Reputation::GrowsStack);
+                if restarts {
+                    restarts = !matches!(instruction.flow, Flow::Jump(_));
+                    continue;
+                }
                 let address = instruction.address;
                 let is_new =
                     !self.by_address.contains_key(&address) && !self.entries.contains(&address);

@@ -40,8 +40,17 @@ impl Policy {
         let interruptible = starting || process.status()?.sigcgt & !synchronous != 0;
         let switches_stacks = interruptible && STACK_SWITCHERS.iter().any(|name| image.uses(name));
         let mut policy = Self::for_specimens(process)?;
-        policy.return_probes &= !switches_stacks;
+        // Go moves stacks, and checks every return address on them.
+        policy.return_probes &= !switches_stacks && !image.objects().any(|object| object.is_go());
         Ok(policy)
+    }
+
+    /// The policy for a file that is not running.
+    pub fn for_file(image: &Image) -> Self {
+        Self {
+            return_probes: !image.objects().any(|object| object.is_go()),
+            shadow_stack: false,
+        }
     }
 
     /// The policy for functions that no signal handler calls.

@@ -1,11 +1,12 @@
 //! What users read: the figures, and their forms as text and JSON.
 
+pub mod list;
 mod model;
 mod names;
 pub mod plan;
 pub mod text;
 mod units;
 
-pub use model::{Calls, FunctionReport, Report, Statistics};
-pub use names::printable;
+pub use model::{Calls, FunctionReport, Report, SCHEMA, Statistics};
+pub use names::{fit, printable};
 pub use units::counted;

@@ -5,11 +5,12 @@ use serde::Serialize;
 use tracer_common::Outcome;
 
 use crate::{
-    collect::{Collector, Ending, FunctionInfo, Mixture, Row, Running},
+    collect::{Collector, Ending, FunctionInfo, Group, Mixture, Row, Running},
     metric::{Unit, WALL_TIME},
 };
 
-const SCHEMA: u32 = 1;
+/// The version of the JSON layouts.
+pub const SCHEMA: u32 = 1;
 /// The percentiles of [`Statistics`].
 const PERCENTILES: [f64; 4] = [0.5, 0.9, 0.99, 0.999];
 /// A sampled percentile needs this many samples beyond it.
@@ -65,6 +66,12 @@ pub struct FunctionReport {
     /// Which function.
     #[serde(flatten)]
     pub info: FunctionInfo,
+    /// What its calls have in common, under `--by`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub group: Option<Group>,
+    /// The likely reason, if it has no calls.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub no_calls: Option<String>,
     /// What became of its calls.
     pub calls: Calls,
     /// `estimated_total` over the duration.
@@ -151,11 +158,16 @@ impl Report {
     /// The figures of one trace.
     pub fn of(collector: &Collector) -> Self {
         let summary = &collector.summary;
-        let functions = collector
-            .functions
-            .iter()
-            .map(|(&id, info)| FunctionReport::of(collector, id, info));
-        let mut functions: Vec<_> = functions.collect();
+        let mut functions = Vec::new();
+        for &id in collector.functions.keys() {
+            let mut rows: Vec<_> = collector
+                .rows(id)
+                .map(|(group, row)| FunctionReport::of(collector, id, group, row))
+                .collect();
+            let is_split = rows.len() > 1;
+            rows.retain(|row| !is_split || row.calls.seen() > 0);
+            functions.extend(rows);
+        }
         functions.sort_by(|a, b| {
             b.total_time()
                 .total_cmp(&a.total_time())
@@ -194,13 +206,14 @@ impl Calls {
 }
 
 impl FunctionReport {
-    fn of(collector: &Collector, id: u16, info: &FunctionInfo) -> Self {
-        let row = collector.row(id);
+    fn of(collector: &Collector, id: u16, group: Option<&Group>, row: &Row) -> Self {
+        let info = &collector.functions[&id];
+        // A call that left no record belongs to no group.
         let full_buffer = collector
             .summary
             .lost
             .iter()
-            .find(|(it, _)| *it == id)
+            .find(|(it, _)| *it == id && group.is_none())
             .map_or(0, |(_, lost)| *lost);
         let lost_to = LostTo {
             full_buffer,
@@ -236,6 +249,9 @@ impl FunctionReport {
         running.sort_by_key(|call| std::cmp::Reverse(call.wall_time_ns));
         Self {
             info: info.clone(),
+            group: group.cloned(),
+            no_calls: (calls.seen() == 0 && info.refused.is_none())
+                .then(|| why_no_calls(collector, info, row)),
             calls_per_second: calls.estimated_total as f64 * 1e9
                 / collector.summary.duration.max(1) as f64,
             calls,
@@ -283,6 +299,16 @@ impl Statistics {
             p999,
             max: mixture.max(),
         })
+    }
+}
+
+fn why_no_calls(collector: &Collector, info: &FunctionInfo, row: &Row) -> String {
+    match &info.interposed_by {
+        Some(library) => format!("interposed by {library}"),
+        None if !info.inlined_into.is_empty() => "inlined".into(),
+        None if row.was_sampled() => "none in a window".into(),
+        None if collector.view.filters_threads() => "not by these threads".into(),
+        None => "not called".into(),
     }
 }
 

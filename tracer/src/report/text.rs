@@ -7,9 +7,12 @@ use super::{
     names::{fit, labels, printable},
     units::{amount, count, counted, percent, time, value},
 };
+use crate::collect::{FunctionInfo, Group};
 
 /// No line is longer.
 pub(super) const WIDTH: usize = 100;
+/// The room for why a function has no calls.
+const VERDICT_WIDTH: usize = 42;
 const HISTOGRAM_ROWS: usize = 8;
 const BAR_WIDTH: f64 = 50.0;
 /// The most running calls and processes to list.
@@ -25,27 +28,32 @@ pub fn write(out: &mut dyn Write, report: &Report) -> io::Result<()> {
         .zip(labels(called.iter().map(|it| &it.info), WIDTH))
     {
         writeln!(out, "\n{label}")?;
+        if let Some(Group { by, id, name }) = &function.group {
+            let by = format!("{by:?}").to_lowercase();
+            paragraph(out, "  ", format!("{by} {id} {name}").trim_end())?;
+        }
         details(out, function)?;
     }
     if !silent.is_empty() {
         writeln!(out)?;
     }
-    for (function, label) in silent
-        .iter()
-        .zip(labels(silent.iter().map(|it| &it.info), WIDTH - 12))
-    {
-        let verdict = if function.info.refused.is_some() {
-            "not traced:"
-        } else {
-            "no calls:"
-        };
+    for (function, label) in silent.iter().zip(labels(
+        silent.iter().map(|it| &it.info),
+        WIDTH - VERDICT_WIDTH - 1,
+    )) {
+        let verdict = function
+            .no_calls
+            .as_ref()
+            .map_or("not traced:".into(), |why| {
+                format!("no calls ({}):", fit(why, VERDICT_WIDTH - 12))
+            });
         writeln!(out, "{verdict} {label}")?;
         function
             .info
             .refused
             .iter()
-            .chain(&function.info.notes)
             .try_for_each(|it| paragraph(out, "  ", it))?;
+        caveats(out, &function.info)?;
     }
     footnotes(out, report)
 }
@@ -59,26 +67,17 @@ pub(super) fn paragraph(out: &mut dyn Write, indent: &str, text: &str) -> io::Re
 }
 
 fn heading(out: &mut dyn Write, report: &Report) -> io::Result<()> {
-    let processes = report.processes.iter().take(LISTED);
-    let mut names: Vec<_> = processes
-        .map(|it| format!("{} (pid {})", it.name, it.pid))
-        .collect();
-    names.extend(
+    let names = some_of(
         report
             .processes
-            .len()
-            .checked_sub(LISTED + 1)
-            .map(|more| format!("{} more", more + 1)),
+            .iter()
+            .map(|it| format!("{} (pid {})", it.name, it.pid)),
     );
     let duration = time(report.duration_ns as f64);
     paragraph(
         out,
         "",
-        &format!(
-            "Traced {} for {duration}, {}.",
-            names.join(", "),
-            report.ended
-        ),
+        &format!("Traced {} for {duration}, {}.", names, report.ended),
     )?;
     let budget = report
         .overhead
@@ -120,11 +119,30 @@ fn details(out: &mut dyn Write, function: &FunctionReport) -> io::Result<()> {
             "  Under the noise floor: its times cannot be told from the probes' own."
         )?;
     }
-    function
-        .info
-        .notes
+    caveats(out, &function.info)
+}
+
+fn caveats(out: &mut dyn Write, info: &FunctionInfo) -> io::Result<()> {
+    if !info.inlined_into.is_empty() {
+        let callers = some_of(info.inlined_into.iter().map(|it| fit(it, 60)));
+        paragraph(
+            out,
+            "  ",
+            &format!("No probe sees the copies that are inlined into {callers}."),
+        )?;
+    }
+    info.notes
         .iter()
         .try_for_each(|note| paragraph(out, "  ", note))
+}
+
+/// The first few, and how many more there are.
+fn some_of(all: impl ExactSizeIterator<Item = String>) -> String {
+    let more = all
+        .len()
+        .checked_sub(LISTED + 1)
+        .map(|more| format!("{} more", more + 1));
+    Vec::from_iter(all.take(LISTED).chain(more)).join(", ")
 }
 
 fn calls(function: &FunctionReport) -> String {

@@ -1,6 +1,7 @@
 //! The target: a handle on one running process that cannot come to mean another.
 
 mod namespace;
+pub mod select;
 #[cfg(test)]
 mod tests;
 

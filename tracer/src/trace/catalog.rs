@@ -1,16 +1,19 @@
 //! Finds the named functions in each process, plans them and gives them ids.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
+    sync::Arc,
+};
 
 use anyhow::{Result, bail, ensure};
 
-use super::fibers;
+use super::{absence, fibers};
 use crate::{
     attach::FIRST_SPECIMEN,
     collect::FunctionInfo,
     plan::{Plan, Planner, Policy, Probe, Role, Why},
     report::printable,
-    resolve::{Function, Image, ObjectId, Objects, Pattern},
+    resolve::{DebugSearch, Function, Image, ObjectId, Objects, Pattern},
     target::Process,
 };
 
@@ -29,7 +32,7 @@ const LOADER_HOOK: &str = "_dl_debug_state";
 /// The probes for one process as it stands.
 pub struct Layout {
     /// Its objects.
-    pub image: Image,
+    pub image: Arc<Image>,
     /// Its functions by id. A refused one has an empty plan.
     pub functions: Vec<(u16, FunctionInfo, Plan)>,
     /// The sites of [`LOADER`] and [`SWITCHES`].
@@ -49,24 +52,49 @@ impl Layout {
     }
 }
 
+/// Which functions to trace, and where to look for their names.
+#[derive(Clone, Debug, Default)]
+pub struct Names {
+    /// Whatever these match is traced.
+    pub wanted: Vec<Pattern>,
+    /// Unless one of these does too.
+    pub excluded: Vec<Pattern>,
+    /// Where the symbols of stripped objects are.
+    pub debug: DebugSearch,
+}
+
+impl Names {
+    /// For each wanted pattern, the functions that it matches and that are not excluded.
+    pub fn find(&self, image: &Image) -> Vec<Vec<Function>> {
+        let all = |patterns: &[Pattern]| image.find_all(&Vec::from_iter(patterns));
+        let excluded: HashSet<_> = all(&self.excluded).iter().flatten().map(identity).collect();
+        let mut found = all(&self.wanted);
+        found
+            .iter_mut()
+            .for_each(|functions| functions.retain(|it| !excluded.contains(&identity(it))));
+        found
+    }
+}
+
+fn identity(function: &Function) -> (ObjectId, u64) {
+    (function.object.id(), function.offset)
+}
+
 /// The functions of one trace.
 pub struct Catalog {
-    /// Each pattern, and whether it has matched anything.
-    patterns: Vec<(Pattern, bool)>,
+    names: Names,
+    /// The ids of each wanted pattern's functions.
+    matches: Vec<BTreeSet<u16>>,
     objects: Objects,
     ids: HashMap<(ObjectId, u64), u16>,
 }
 
 impl Catalog {
-    /// A catalog of whatever `patterns` match.
-    pub fn new(patterns: &[Pattern]) -> Self {
-        let patterns = patterns
-            .iter()
-            .map(|pattern| (pattern.clone(), false))
-            .collect();
+    pub fn new(names: &Names) -> Self {
         Self {
-            patterns,
-            objects: Objects::default(),
+            names: names.clone(),
+            matches: vec![BTreeSet::new(); names.wanted.len()],
+            objects: Objects::new(names.debug.clone()),
             ids: HashMap::new(),
         }
     }
@@ -92,7 +120,7 @@ impl Catalog {
                 .plan(&function.entries)
                 .map_err(|refusal| refusal.to_string());
             let plan = plan.and_then(|plan| unchanged(process, &image, plan));
-            let info = describe(function, &plan);
+            let info = describe(&image, function, &plan);
             let plan = plan.unwrap_or_default();
             yielding.extend(
                 function
@@ -119,7 +147,7 @@ impl Catalog {
         }
         drop(planner);
         Ok(Layout {
-            image,
+            image: Arc::new(image),
             functions,
             markers,
             hides_switches,
@@ -127,15 +155,13 @@ impl Catalog {
     }
 
     fn find(&mut self, image: &Image) -> Result<Vec<(u16, Function)>> {
-        let mut found = HashMap::new();
-        for (pattern, matched) in &mut self.patterns {
-            for function in image.find(pattern) {
-                *matched = true;
-                found
-                    .entry((function.object.id(), function.offset))
-                    .or_insert(function);
-            }
-        }
+        let by_pattern = self.names.find(image);
+        let found: BTreeMap<_, _> = by_pattern
+            .iter()
+            .flatten()
+            .rev()
+            .map(|it| (identity(it), it))
+            .collect();
         let total = self.ids.len()
             + found
                 .keys()
@@ -143,48 +169,47 @@ impl Catalog {
                 .count();
         ensure!(
             total <= MAX_FUNCTIONS,
-            "these names match {total} functions, and a trace takes {MAX_FUNCTIONS}; narrow them, as with OBJECT:NAME",
+            "these names match {total} functions, and a trace takes {MAX_FUNCTIONS}; narrow them with OBJECT:NAME or --exclude",
         );
-        let mut found: Vec<_> = found.into_iter().collect();
-        found.sort_unstable_by_key(|(key, _)| *key);
-        let with_id = |(key, function)| {
+        let with_id = |(key, function): (_, &Function)| {
             let next = FIRST_FUNCTION + self.ids.len() as u16;
-            (*self.ids.entry(key).or_insert(next), function)
+            (*self.ids.entry(key).or_insert(next), function.clone())
         };
-        Ok(found.into_iter().map(with_id).collect())
+        let found = found.into_iter().map(with_id).collect();
+        for (ids, functions) in self.matches.iter_mut().zip(&by_pattern) {
+            ids.extend(functions.iter().map(|it| self.ids[&identity(it)]));
+        }
+        Ok(found)
+    }
+
+    /// Each pattern, with the ids of its functions.
+    pub fn matches(&self) -> impl Iterator<Item = (&Pattern, &BTreeSet<u16>)> {
+        self.names.wanted.iter().zip(&self.matches)
     }
 
     /// The patterns that have matched nothing so far.
     pub fn unmatched(&self) -> impl Iterator<Item = &Pattern> {
-        self.patterns
-            .iter()
-            .filter(|(_, matched)| !matched)
+        self.matches()
+            .filter(|(_, ids)| ids.is_empty())
             .map(|(pattern, _)| pattern)
     }
 
-    /// Fails if a pattern has matched nothing, with the nearest names in `image`.
+    /// Fails if a pattern has matched nothing, with the reason as far as `image` tells it.
     pub fn require_matches(&self, image: &Image) -> Result<()> {
-        let Some(pattern) = self.unmatched().next() else {
-            return Ok(());
-        };
-        let program = image
-            .objects()
+        self.unmatched()
             .next()
-            .map_or("the target", |object| object.name());
-        let nearest: String = image
-            .nearest(pattern)
-            .iter()
-            .map(|name| format!("\n  {}", printable(name)))
-            .collect();
-        let hint = if nearest.is_empty() {
-            "; if it is stripped, install its debug symbols"
-        } else {
-            "; the nearest names are:"
-        };
-        bail!(
-            "no function in {} or its libraries is called `{pattern}`{hint}{nearest}",
-            printable(program)
-        )
+            .map_or(Ok(()), |pattern| Err(absence::explain(image, pattern)))
+    }
+
+    /// The same, but a pattern may name a library that the process has yet to load.
+    pub fn require_matches_or_wait(&self, image: &Image) -> Result<()> {
+        for pattern in self.unmatched() {
+            if image.has_object_for(pattern) || !image.uses("dlopen") {
+                return Err(absence::explain(image, pattern));
+            }
+            log::warn!("`{pattern}` names a library that is not loaded; waiting for it");
+        }
+        Ok(())
     }
 }
 
@@ -223,7 +248,8 @@ fn unchanged(process: &Process, image: &Image, plan: Plan) -> Result<Plan, Strin
     }
 }
 
-fn describe(function: &Function, plan: &Result<Plan, String>) -> FunctionInfo {
+/// What a report says of a function.
+pub fn describe(image: &Image, function: &Function, plan: &Result<Plan, String>) -> FunctionInfo {
     let late_entry = plan
         .iter()
         .flat_map(|plan| &plan.probes)
@@ -235,6 +261,8 @@ fn describe(function: &Function, plan: &Result<Plan, String>) -> FunctionInfo {
         symbol: function.symbol.clone(),
         object: function.object.name().into(),
         offset: function.offset,
+        inlined_into: Vec::new(),
+        interposed_by: image.interposer(function).map(|it| it.name().into()),
         refused: plan.as_ref().err().cloned(),
         notes: late_entry.then(|| note.into()).into_iter().collect(),
     }

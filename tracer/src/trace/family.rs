@@ -1,6 +1,9 @@
 //! Follows the traced processes as they load code, fork, begin other programs and end.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use anyhow::{Result, bail};
 use rustix::process::Signal;
@@ -8,14 +11,23 @@ use tracer_common::{Notice, NoticeKind, Outcome, ProcessFlags};
 
 use super::{
     catalog::{Catalog, Layout, require_probes},
+    children::Children,
     probes::Probes,
 };
-use crate::{attach::now, collect::Ending, resolve::Image, target::Process};
+use crate::{
+    attach::now,
+    collect::Ending,
+    resolve::{Image, Pattern},
+    target::Process,
+};
 
 /// With one of these, a program may yet bring in a function that it does not have at its start.
 const LOADS_CODE: [&str; 6] = ["dlopen", "execl", "execlp", "execv", "execve", "execvp"];
 /// Cleaning up after forks takes at most one part in this many of the time.
 const PURGE_SPACING: u64 = 200;
+
+/// How soon a process that is loading its libraries is looked at again.
+const LOADING_POLL_NS: u64 = 1_000_000;
 
 /// How a trace gets its processes.
 pub enum Origin {
@@ -44,8 +56,14 @@ struct News {
 pub struct Family {
     catalog: Catalog,
     origin: Option<Origin>,
+    /// The keys of the processes that the trace began with.
+    roots: Vec<u32>,
     /// The command of `tracer run`.
     launched: Option<Arc<Process>>,
+    /// What all its processes have.
+    flags: ProcessFlags,
+    /// Present if children are traced too.
+    children: Option<Children>,
     is_live: bool,
     news: BTreeMap<u32, News>,
     /// Processes that are stopped until their probes are in place.
@@ -56,14 +74,20 @@ pub struct Family {
     /// How the last process to go went.
     ending: Ending,
     /// Kept while a name has no match, for the nearest names.
-    latest_image: Option<Image>,
+    latest_image: Option<Arc<Image>>,
+    /// Processes that were loading code, unheld, when they were last planned.
+    unsettled: Vec<u32>,
 }
 
 impl Family {
-    pub fn new(catalog: Catalog, origin: Origin) -> Self {
+    pub fn new(catalog: Catalog, origin: Origin, flags: ProcessFlags) -> Self {
         Self {
+            flags,
+            children: flags.has(ProcessFlags::FOLLOW).then(Children::default),
+            unsettled: Vec::new(),
             catalog,
             origin: Some(origin),
+            roots: Vec::new(),
             launched: None,
             is_live: false,
             news: BTreeMap::new(),
@@ -80,12 +104,28 @@ impl Family {
         match self.origin.take() {
             Some(Origin::Attached(processes)) => {
                 for (key, process, layout) in processes {
-                    probes.install(key, process, &layout, ProcessFlags::default())?;
+                    self.roots.push(key);
+
+                    probes.install(key, process, &layout, self.flags)?;
+                    if self.catalog.unmatched().next().is_some() {
+                        self.latest_image = Some(layout.image);
+                    }
                 }
+                // The children that it has already count too.
+                let children = self
+                    .children
+                    .iter_mut()
+                    .flat_map(|children| children.adopt(probes));
+                self.news.extend(children.map(|key| (key, News::default())));
+                self.catch_up(probes)?;
+
                 self.is_live = true;
                 return Ok(Change::Ready);
             }
-            Some(Origin::Launched(process)) => self.launched = Some(process),
+            Some(Origin::Launched(process)) => {
+                self.roots.push(process.pid());
+                self.launched = Some(process);
+            }
             None => {}
         }
         Ok(Change::None)
@@ -93,7 +133,9 @@ impl Family {
 
     /// When [`Self::catch_up`] next has something to do without a notice.
     pub fn deadline(&self) -> u64 {
-        if self.forked {
+        if !self.unsettled.is_empty() {
+            now() + LOADING_POLL_NS
+        } else if self.forked {
             self.next_purge
         } else {
             u64::MAX
@@ -108,34 +150,40 @@ impl Family {
                 news.held |= notice.detail != 0;
             }
             NoticeKind::FORK => self.forked |= notice.detail == 0,
-            NoticeKind::CRASH => self.ending = Ending::Crash(signal_name(notice.detail as i32)),
+            NoticeKind::CRASH if self.children.is_none() || self.roots.contains(&notice.pid) => {
+                self.ending = Ending::Crash(signal_name(notice.detail as i32))
+            }
             _ => {}
         }
     }
 
     /// Acts on the notices so far.
     pub fn catch_up(&mut self, probes: &mut Probes) -> Result<Change> {
+        for key in self.unsettled.drain(..) {
+            self.news.entry(key).or_default();
+        }
         let (was_live, had_news) = (self.is_live, !self.news.is_empty());
+        if let Some(children) = &mut self.children
+            && (std::mem::take(&mut self.forked)
+                || self
+                    .news
+                    .keys()
+                    .any(|key| !probes.members.contains_key(key)))
+            && !children.adopt(probes).is_empty()
+        {
+            probes.outbox.note("Children were followed. A child's calls in its first millisecond or so may be missing.");
+        }
         while let Some((key, news)) = self.news.pop_first() {
-            let member = probes.members.get(&key).map(|member| &member.process);
-            let Some(process) = member
-                .or(self.launched.as_ref().filter(|it| it.pid() == key))
-                .cloned()
-            else {
-                continue;
-            };
-            self.held.extend(news.held.then(|| Arc::clone(&process)));
-            if news.executed {
-                abandon_calls(probes, key);
-            }
-            if news.executed && self.launched.is_none() {
-                probes.remove(key);
-                self.ending = Ending::Exec;
-            } else if let Err(error) = self.replan(probes, key, &process, news)
-                && !process.has_exited()
-            {
-                return Err(error);
-            }
+            self.take_news(probes, key, news)?;
+        }
+        if self.children.is_some() && self.is_live {
+            // A child that entered itself and was not found must not leave its pid to a stranger.
+            let strays = probes
+                .kernel
+                .registered()
+                .into_iter()
+                .filter(|key| !probes.members.contains_key(key));
+            strays.for_each(|key| probes.kernel.unregister(key));
         }
         if self.forked && now() >= self.next_purge {
             // Closing a link takes its breakpoints out of every process that no other link covers.
@@ -152,6 +200,40 @@ impl Family {
         }
         self.release();
         Ok(Change::None)
+    }
+
+    fn take_news(&mut self, probes: &mut Probes, key: u32, news: News) -> Result<()> {
+        let member = probes
+            .members
+            .get(&key)
+            .map(|member| Arc::clone(&member.process));
+        // Only a command and its descendants are held, and their keys are their pids.
+        let Some(process) =
+            member.or_else(|| Process::open(key).ok().filter(|_| news.held).map(Arc::new))
+        else {
+            probes.kernel.unregister(key);
+            return Ok(());
+        };
+        self.held.extend(news.held.then(|| Arc::clone(&process)));
+        if news.executed {
+            abandon_calls(probes, key);
+        }
+        if news.executed && self.launched.is_none() && self.children.is_none() {
+            probes.remove(key);
+            self.ending = Ending::Exec;
+            return Ok(());
+        }
+        match self.replan(probes, key, &process, news) {
+            Err(_) if process.has_exited() => Ok(()),
+            Err(error) if !self.roots.contains(&key) => {
+                probes.remove(key);
+                probes
+                    .outbox
+                    .note(format!("A child could not be followed: {error:#}."));
+                Ok(())
+            }
+            result => result,
+        }
     }
 
     fn replan(
@@ -181,21 +263,23 @@ impl Family {
                 .map(|it| it.id())
                 .eq(planned.iter().copied())
         };
+        self.unsettled
+            .extend((image.is_loading() && !news.held).then_some(key));
         if planned.is_some_and(|planned| image.is_loading() || is_current(planned)) {
             return Ok(());
         }
-        let layout = self
-            .catalog
-            .lay_out(&process, image, self.launched.is_some())?;
+        let layout =
+            self.catalog
+                .lay_out(&process, image, self.launched.is_some() || news.executed)?;
         let awaits = self.catalog.unmatched().next().is_some();
         if !self.is_live && !layout.image.is_loading() {
-            if !LOADS_CODE.iter().any(|name| layout.image.uses(name)) {
+            if self.children.is_none() && !LOADS_CODE.iter().any(|name| layout.image.uses(name)) {
                 self.catalog.require_matches(&layout.image)?;
             }
             require_probes([&layout])?;
             self.is_live = true;
         }
-        let mut flags = probes.kernel.flags_of(key);
+        let mut flags = probes.kernel.flags_of(key) | self.flags;
         flags.0 =
             flags.0 & !ProcessFlags::AWAITED.0 | if awaits { ProcessFlags::AWAITED.0 } else { 0 };
         let known = probes.traced_functions();
@@ -242,12 +326,34 @@ impl Family {
 
     /// Leaves every process running, except a command whose trace never began.
     pub fn let_go(&mut self, probes: &mut Probes, began: bool) {
+        let held = probes.members.values().filter(|_| self.launched.is_some());
+        self.held
+            .extend(held.map(|member| Arc::clone(&member.process)));
         let keys: Vec<_> = probes.members.keys().copied().collect();
         keys.into_iter().for_each(|key| probes.remove(key));
+        // A child may have entered itself, and stopped for probes that will not come.
+        for key in probes.kernel.registered() {
+            probes.kernel.unregister(key);
+            self.held.extend(
+                Process::open(key)
+                    .ok()
+                    .filter(|_| self.launched.is_some())
+                    .map(Arc::new),
+            );
+        }
+        self.release();
         if let Some(process) = &self.launched {
             probes.kernel.unregister(process.pid());
             process.signal(if began { Signal::CONT } else { Signal::KILL });
         }
+    }
+
+    /// Each pattern, with the ids of its functions.
+    pub fn matches(&self) -> Vec<(Pattern, BTreeSet<u16>)> {
+        self.catalog
+            .matches()
+            .map(|(pattern, ids)| (pattern.clone(), ids.clone()))
+            .collect()
     }
 
     /// Fails if a name has matched nothing from the start to the end.

@@ -56,13 +56,15 @@ pub fn launch(
     kernel: &Arc<Kernel>,
     command: &[OsString],
     descriptors: Rlimit,
+    flags: ProcessFlags,
 ) -> Result<Child, LaunchError> {
     let kernel = Arc::clone(kernel);
+
     spawn(command, move || {
         setrlimit(Resource::Nofile, descriptors)?;
         // Should tracer die while the command is stopped for it, the command goes on.
         set_parent_process_death_signal(Some(Signal::CONT))?;
-        kernel.register(std::process::id(), ProcessFlags::HOLD)
+        kernel.register(std::process::id(), flags)
     })
 }
 

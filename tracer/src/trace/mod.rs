@@ -1,10 +1,13 @@
 //! Runs one trace: from names, through plans and probes, to samples.
 
+mod absence;
 mod budget;
 mod catalog;
+mod children;
 mod deadman;
 mod family;
 mod fibers;
+mod inventory;
 mod launch;
 mod outbox;
 mod probes;
@@ -16,9 +19,8 @@ mod supervisor;
 use std::{ffi::OsString, path::Path, process::Child, sync::Arc, thread};
 
 use anyhow::{Result, ensure};
-use tracer_common::MAX_PROCESSES;
+use tracer_common::{MAX_PROCESSES, ProcessFlags};
 
-pub use self::{catalog::Layout, launch::LaunchError, supervisor::Limits};
 use self::{
     catalog::{Catalog, require_probes},
     family::{Family, Origin, refuse_debugged},
@@ -27,11 +29,16 @@ use self::{
     reader::Reader,
     supervisor::Supervisor,
 };
+pub use self::{
+    catalog::{Layout, Names},
+    inventory::{Source, list},
+    launch::LaunchError,
+    supervisor::Limits,
+};
 use crate::{
     attach::{self, Closer, Counters, Kernel, Settings, SiteTable, preflight},
     collect::{Setup, Update},
     metric::{Event, Metric, Sample},
-    resolve::Pattern,
     target::{Namespace, Process},
 };
 
@@ -50,11 +57,31 @@ pub struct Request {
     /// Where.
     pub target: Target,
     /// Which functions.
-    pub patterns: Vec<Pattern>,
+    pub names: Names,
+    /// Whether children are traced too.
+    pub follow_forks: bool,
+    /// Whether samples carry their thread's name.
+    pub thread_names: bool,
     /// Which counters, unless the default ones.
     pub events: Option<Vec<Event>>,
     /// For how long and how heavily.
     pub limits: Limits,
+}
+
+impl Request {
+    fn flags(&self) -> ProcessFlags {
+        let only_if = |condition: bool, flag| {
+            if condition {
+                flag
+            } else {
+                ProcessFlags::default()
+            }
+        };
+        only_if(
+            matches!(self.target, Target::Command(_)),
+            ProcessFlags::HOLD,
+        ) | only_if(self.follow_forks, ProcessFlags::FOLLOW)
+    }
 }
 
 /// Takes what a trace yields. An error ends the trace.
@@ -73,7 +100,7 @@ pub trait Observer {
 
 /// Plans a trace, and attaches nothing. A command is started only as far as its loader goes.
 pub fn plan(request: &Request) -> Result<Vec<Layout>> {
-    let mut catalog = Catalog::new(&request.patterns);
+    let mut catalog = Catalog::new(&request.names);
     let planned = match &request.target {
         Target::Processes(pids) => plan_processes(&mut catalog, open_processes(pids)?, false)?,
         Target::Command(command) => {
@@ -106,10 +133,10 @@ pub fn run(request: &Request, observer: &mut impl Observer) -> Result<Option<Chi
     let settings = Settings {
         namespace,
         budgeted: request.limits.budget.is_some(),
-        thread_names: false,
+        thread_names: request.thread_names,
     };
 
-    let mut catalog = Catalog::new(&request.patterns);
+    let mut catalog = Catalog::new(&request.names);
     let (planned, kernel) = thread::scope(|scope| {
         let kernel =
             scope.spawn(|| Kernel::load(Counters::open(request.events.as_deref())?, settings));
@@ -138,7 +165,7 @@ pub fn run(request: &Request, observer: &mut impl Observer) -> Result<Option<Chi
     let mut ids_differ = false;
     let (origin, child) = match &request.target {
         Target::Command(command) => {
-            let child = launch::launch(&kernel, command, descriptors)?;
+            let child = launch::launch(&kernel, command, descriptors, request.flags())?;
             (
                 Origin::Launched(Arc::new(Process::open(child.id())?)),
                 Some(child),
@@ -159,9 +186,15 @@ pub fn run(request: &Request, observer: &mut impl Observer) -> Result<Option<Chi
     };
     let reader = Reader::new(&kernel, calibration, observer)?;
     let (outbox, inbox) = Outbox::new();
+    if ids_differ {
+        outbox.note("Thread ids are those of the target's own pid namespace.");
+    }
     let probes = Probes::new(kernel, outbox, table, closer, ids_differ);
-    let (supervisor, remote) =
-        Supervisor::new(probes, Family::new(catalog, origin), request.limits)?;
+    let (supervisor, remote) = Supervisor::new(
+        probes,
+        Family::new(catalog, origin, request.flags()),
+        request.limits,
+    )?;
     let mut thread = None;
     let read = reader.run(remote, inbox, || {
         thread = Some(thread::spawn(|| supervisor.run()))
@@ -216,7 +249,7 @@ fn plan_processes(
         planned.push((process, layout));
     }
     if let Some((_, layout)) = planned.first() {
-        catalog.require_matches(&layout.image)?;
+        catalog.require_matches_or_wait(&layout.image)?;
     }
     Ok(planned)
 }

@@ -1,9 +1,14 @@
 //! The supervisor's line to the collector.
 
+use std::{collections::BTreeSet, sync::Arc};
+
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tracer_common::Call;
 
-use crate::collect::Update;
+use crate::{
+    collect::Update,
+    resolve::{Image, Pattern},
+};
 
 /// What the supervisor sends.
 pub enum Message {
@@ -17,8 +22,11 @@ pub enum Message {
     Update(Update),
     /// A call that the supervisor took out of the kernel's table.
     Call(Box<Call>),
-    /// The probes are coming off, and the rings hold all that they ever will.
-    Finished,
+    /// What the process with this id has loaded by now.
+    Image(u32, Arc<Image>),
+    /// The probes are coming off, and the rings hold all that they ever will. Each pattern comes
+    /// with the ids of its functions.
+    Finished(Vec<(Pattern, BTreeSet<u16>)>),
 }
 
 /// The sending end. It never blocks, so a stalled collector cannot hold up the budget.

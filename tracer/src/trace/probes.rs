@@ -11,12 +11,12 @@ use tracer_common::{Gate, ProcessFlags};
 
 use super::{
     catalog::{LOADER, Layout, SWITCHES},
-    outbox::Outbox,
+    outbox::{Message, Outbox},
 };
 use crate::{
     attach::{Closer, Kernel, Links, Placed, SiteTable, now},
     collect::{FunctionInfo, Update},
-    resolve::ObjectId,
+    resolve::{Image, ObjectId},
     target::Process,
 };
 
@@ -25,6 +25,7 @@ pub struct Member {
     pub process: Arc<Process>,
     /// The objects for which it was last planned, while the loader was at rest.
     pub objects: Vec<ObjectId>,
+    image: Arc<Image>,
     sites: Arc<[Placed]>,
     hides_switches: bool,
     /// The sites that are on all the time.
@@ -91,6 +92,7 @@ impl Probes {
             Member {
                 process,
                 objects,
+                image: Arc::clone(&layout.image),
                 sites,
                 hides_switches,
                 steady: Links::default(),
@@ -104,6 +106,34 @@ impl Probes {
             }
         }
         Ok(())
+    }
+
+    /// Gives a child its parent's probes.
+    pub fn inherit(&mut self, key: u32, process: Arc<Process>, parent: u32) -> Result<()> {
+        let flags = self.kernel.flags_of(parent);
+        let parent = &self.members[&parent];
+        let child = Member {
+            process,
+            objects: parent.objects.clone(),
+            image: Arc::clone(&parent.image),
+            sites: Arc::clone(&parent.sites),
+            hides_switches: parent.hides_switches,
+            steady: Links::default(),
+        };
+        self.admit(
+            key,
+            child,
+            ProcessFlags(flags.0 & !(ProcessFlags::STEP_PAGE_MAPPED | ProcessFlags::THREADED).0),
+        )
+    }
+
+    /// The id by which the kernel's programs know a process.
+    pub fn key_of(&self, process: &Process) -> Result<u32> {
+        if self.ids_differ {
+            process.inner_pid()
+        } else {
+            Ok(process.pid())
+        }
     }
 
     fn admit(&mut self, key: u32, mut member: Member, mut flags: ProcessFlags) -> Result<()> {
@@ -120,6 +150,10 @@ impl Probes {
         member.steady = attach(&self.kernel, &member, |site| is_steady(&self.sampled, site))?;
         self.outbox
             .update(Update::Process(member.process.pid(), member.process.name()));
+        if !member.image.is_loading() {
+            self.outbox
+                .send(Message::Image(key, Arc::clone(&member.image)));
+        }
         if member.hides_switches {
             self.watch_switches(false);
         }

@@ -1,6 +1,7 @@
 //! The thread that empties the rings and listens for signals.
 
 use std::{
+    collections::{BTreeMap, BTreeSet},
     os::fd::{AsFd, OwnedFd},
     sync::Arc,
     time::Duration,
@@ -12,17 +13,19 @@ use tokio::{
     signal::unix::{SignalKind, signal},
     sync::{Notify, mpsc::UnboundedReceiver},
 };
-use tracer_common::Call;
+use tracer_common::{Call, MAX_FUNCTIONS};
 
 use super::{
-    Observer,
+    Observer, absence,
     outbox::Message,
     signals::{catch_only_once, ending_signals, restore_signals},
     supervisor::{Order, Remote},
 };
 use crate::{
     attach::{Calibration, Kernel, Ring},
+    collect::Update,
     metric::Sample,
+    resolve::{Image, Pattern},
 };
 
 /// Rings that are too empty to wake the reader are emptied this often.
@@ -35,6 +38,10 @@ pub struct Reader<'a, O> {
     observer: &'a mut O,
     /// Until it is known, the records wait in the rings.
     started: Option<u64>,
+    first_image: Option<Arc<Image>>,
+    /// The functions, by id.
+    names: BTreeMap<u16, String>,
+    called: Vec<bool>,
     logger: Option<aya_log::EbpfLogger<&'static dyn log::Log>>,
 }
 
@@ -50,6 +57,9 @@ impl<'a, O: Observer> Reader<'a, O> {
             calibration,
             observer,
             started: None,
+            first_image: None,
+            names: BTreeMap::new(),
+            called: vec![false; MAX_FUNCTIONS],
             logger,
         })
     }
@@ -83,7 +93,8 @@ impl<'a, O: Observer> Reader<'a, O> {
             loop {
                 tokio::select! {
                     message = inbox.recv() => match message {
-                        Some(Message::Finished) | None => break,
+                        Some(Message::Finished(matches)) => break self.finish(&matches),
+                        None => break self.drain(),
                         Some(message) => self.take(message)?,
                     },
                     () = stop.notified() => {
@@ -95,8 +106,20 @@ impl<'a, O: Observer> Reader<'a, O> {
                     _ = tick.tick() => self.drain()?,
                 }
             }
-            self.drain()
         })
+    }
+
+    fn finish(&mut self, matches: &[(Pattern, BTreeSet<u16>)]) -> Result<()> {
+        self.drain()?;
+        let was_called = |id: u16| self.called[usize::from(id)];
+        let updates = self
+            .first_image
+            .iter()
+            .flat_map(|image| absence::inlined(image, matches, &self.names, was_called));
+        updates
+            .collect::<Vec<_>>()
+            .into_iter()
+            .try_for_each(|update| self.observer.update(update))
     }
 
     fn take(&mut self, message: Message) -> Result<()> {
@@ -112,6 +135,9 @@ impl<'a, O: Observer> Reader<'a, O> {
             Message::Update(update) => {
                 // A period is weighed by the calls that have come before it.
                 self.drain()?;
+                if let Update::Function(id, info) = &update {
+                    self.names.insert(*id, info.name.clone());
+                }
                 self.observer.update(update)
             }
             Message::Call(call) => {
@@ -120,7 +146,11 @@ impl<'a, O: Observer> Reader<'a, O> {
                     .correct(&call, self.started.unwrap_or(0), &mut sample);
                 self.observer.sample(&sample)
             }
-            Message::Finished => Ok(()),
+            Message::Image(_, image) => {
+                self.first_image.get_or_insert(image);
+                Ok(())
+            }
+            Message::Finished(_) => Ok(()),
         }
     }
 
@@ -141,6 +171,7 @@ impl<'a, O: Observer> Reader<'a, O> {
                 {
                     bytemuck::bytes_of_mut(&mut call)[..record.len()].copy_from_slice(&record);
                     self.calibration.correct(&call, started, &mut sample);
+                    self.called[usize::from(sample.function) % MAX_FUNCTIONS] = true;
                     self.observer.sample(&sample)?;
                     taken += 1;
                 }

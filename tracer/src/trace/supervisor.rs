@@ -301,7 +301,9 @@ impl Supervisor {
             missed_switches: kernel.shared().control.missed_switches.get(),
             lost: lost.filter(|(_, calls)| *calls > 0).collect(),
         }));
-        self.probes.outbox.send(Message::Finished);
+        self.probes
+            .outbox
+            .send(Message::Finished(self.family.matches()));
     }
 }
 

@@ -1,11 +1,11 @@
 //! A real ceph-osd, which is large, threaded and throws exceptions in normal use.
 
-use std::fs;
+use std::{fs, process::Command};
 
 use anyhow::Result;
 use testkit::{CephLab, Report, Tracer, run};
 
-use crate::support::TRACER;
+use crate::support::{TRACER, assert_refusal, attach_args};
 
 fn measured(report: &Report, name: &str) -> u64 {
     let rows = report
@@ -70,5 +70,17 @@ fn an_osd_survives_an_exception_in_a_traced_function() -> Result<()> {
     let report = tracer.stop()?.report()?;
     let unwound: u64 = report.functions.iter().map(|row| row.calls.unwound).sum();
     assert_eq!(unwound, 1, "{report:#?}");
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs root: run cargo xtask test"]
+fn a_name_that_is_inlined_everywhere_leads_to_its_callers() -> Result<()> {
+    let lab = CephLab::up()?;
+    let args = attach_args(lab.osd_pid(), "md_config_t::get_val<bool>");
+    assert_refusal(
+        &run(Command::new(TRACER).args(args))?,
+        &["inlined", "callers", "::"],
+    );
     Ok(())
 }

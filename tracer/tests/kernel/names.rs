@@ -166,3 +166,42 @@ fn a_mistyped_name_leads_to_the_nearest() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+#[ignore = "needs root: run cargo xtask test"]
+fn a_function_that_is_only_inlined_leads_to_its_callers() -> Result<()> {
+    let target = start("inlined.c")?;
+    let outcome = run(&mut attach_command(&target, "always_merged"))?;
+    assert_refusal(&outcome, &["always_merged", "inlined", "first_caller"]);
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs root: run cargo xtask test"]
+fn a_function_that_is_inlined_in_some_callers_says_so() -> Result<()> {
+    let trace = Trace::of(start("inlined.c")?, "call_all", &["sometimes_merged"])?;
+    assert_eq!(
+        trace.report.function("sometimes_merged")?.inlined_into,
+        ["second_caller"]
+    );
+    assert_fates(&trace.report, "sometimes_merged", Fates::measured(10))
+}
+
+#[test]
+#[ignore = "needs root: run cargo xtask test"]
+fn an_excluded_function_gets_no_row() -> Result<()> {
+    let trace = Trace::with_args(
+        start("inlined.c")?,
+        "call_all",
+        &["-f", "*_caller", "--exclude", "second*"],
+    )?;
+    assert_eq!(trace.report.names(), ["first_caller"]);
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs root: run cargo xtask test"]
+fn a_line_of_source_names_its_function() -> Result<()> {
+    let trace = Trace::of(start("counted.c")?, "100", &["counted.c:4"])?;
+    assert_fates(&trace.report, "step", Fates::measured(100))
+}

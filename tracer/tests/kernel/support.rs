@@ -256,3 +256,36 @@ pub fn assert_counts_steps(target: Target) -> Result<()> {
     assert_eq!(trace.facts.get("total")?, 300);
     assert_fates(&trace.report, "step", Fates::measured(100))
 }
+
+/// Whether the code of the file called `name` differs in a process from what is on disk.
+pub fn has_probes(pid: u32, name: &str) -> Result<bool> {
+    let memory = File::open(format!("/proc/{pid}/mem"))?;
+    for map in Process::new(pid.try_into()?)?.maps()? {
+        if let MMapPath::Path(path) = &map.pathname
+            && path.ends_with(name)
+            && map.perms.contains(MMPermissions::EXECUTE)
+        {
+            let mut bytes = vec![0; (map.address.1 - map.address.0).try_into()?];
+            memory.read_exact_at(&mut bytes, map.address.0)?;
+            return Ok(!std::fs::read(path)?[map.offset as usize..].starts_with(&bytes));
+        }
+    }
+    Ok(false)
+}
+
+/// Whether no thread of tracer is in the middle of anything.
+pub fn is_at_rest(tracer: &Tracer) -> Result<bool> {
+    let tasks = Process::new(tracer.pid().try_into()?)?.tasks()?;
+    Ok(tasks
+        .flatten()
+        .all(|task| task.stat().is_ok_and(|stat| stat.state == 'S')))
+}
+
+/// Whether tracer has taken hold of a process, and finished putting probes on it.
+pub fn has_links(tracer: &Tracer, pid: u32) -> Result<bool> {
+    let entries = std::fs::read_dir(format!("/proc/{}/fdinfo", tracer.pid()))?;
+    let mut texts = entries
+        .flatten()
+        .filter_map(|entry| std::fs::read_to_string(entry.path()).ok());
+    Ok(texts.any(|text| text.contains(&format!("\nPid:\t{pid}\n"))) && is_at_rest(tracer)?)
+}

@@ -36,6 +36,8 @@ pub enum Case {
     Sampling,
     /// What a trace costs the context switches of other processes
     Bystander,
+    /// Time and memory to attach to ceph-osd, and to list a large binary
+    Startup,
     /// Memory over ten minutes of thread churn; runs only when named
     Endurance,
 }
@@ -50,6 +52,7 @@ impl Case {
             Self::Budget => cases::budget::measure(tracer),
             Self::Sampling => cases::sampling::measure(tracer),
             Self::Bystander => cases::bystander::measure(tracer),
+            Self::Startup => cases::startup::measure(tracer),
             Self::Endurance => cases::endurance::measure(tracer),
         }
     }

@@ -47,6 +47,23 @@ pub fn is_traced(shared: &Shared) -> bool {
     shared.processes.count_of(ids().0.into()).get() != 0 && flags().is_some()
 }
 
+/// The flags of the running process. A child that user space has not yet found enters itself.
+#[inline(always)]
+fn own_or_inherited_flags() -> Option<&'static mut ProcessFlags> {
+    flags().or_else(|| {
+        // SAFETY: the helper takes no arguments.
+        let thread = threads::find(unsafe { generated::bpf_get_current_task() })?;
+        let inherited = core::mem::take(&mut thread.inherited);
+        if !inherited.has(ProcessFlags::FOLLOW) {
+            return None;
+        }
+        let pid = ids().0;
+        maps::shared()?.processes.count_of(pid.into()).set(1);
+        PROCESSES.insert(pid, inherited, 0).ok()?;
+        flags()
+    })
+}
+
 /// Wakes the supervisor with news of the running thread, unless it is thousands of notices behind.
 #[inline(always)]
 pub fn announce(kind: NoticeKind, detail: u32) {
@@ -97,7 +114,9 @@ pub fn signalled(signal: u32, action: *const u64) {
 
 #[inline(always)]
 pub fn executed(context: &impl EbpfContext) {
-    let Some(flags) = flags() else { return };
+    let Some(flags) = own_or_inherited_flags() else {
+        return;
+    };
     debug!(context, "process {} began another program", ids().0);
     flags.0 &= !(ProcessFlags::STEP_PAGE_MAPPED | ProcessFlags::THREADED).0;
     // The thread is entered afresh: the address space is new, and so may be its id.
@@ -108,7 +127,7 @@ pub fn executed(context: &impl EbpfContext) {
 
 #[inline(always)]
 pub fn cloned(context: &impl EbpfContext, task: u64, clone_flags: u64) {
-    let (Some(flags), Some(shared)) = (flags(), maps::shared()) else {
+    let (Some(flags), Some(shared)) = (own_or_inherited_flags(), maps::shared()) else {
         return;
     };
     if clone_flags & CLONE_THREAD != 0 {
@@ -118,6 +137,11 @@ pub fn cloned(context: &impl EbpfContext, task: u64, clone_flags: u64) {
         }
     } else {
         debug!(context, "process {} forked", ids().0);
+        if flags.has(ProcessFlags::FOLLOW)
+            && let Some(child) = threads::enter(shared, task)
+        {
+            child.inherited = *flags;
+        }
         announce(NoticeKind::FORK, (clone_flags & CLONE_VM) as u32);
     }
 }

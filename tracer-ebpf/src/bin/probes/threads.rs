@@ -9,7 +9,7 @@ use crate::{
 };
 
 #[inline(always)]
-fn find(task: u64) -> Option<&'static mut Thread> {
+pub fn find(task: u64) -> Option<&'static mut Thread> {
     // SAFETY: only the thread itself and its own context switches write the value.
     THREADS
         .get_ptr_mut(task)

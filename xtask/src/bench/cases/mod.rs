@@ -8,3 +8,4 @@ pub mod cost;
 pub mod endurance;
 pub mod flood;
 pub mod sampling;
+pub mod startup;

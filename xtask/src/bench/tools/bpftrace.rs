@@ -1,13 +1,15 @@
 //! Drives bpftrace and reads its histogram.
 
 use std::process::Command;
+use std::time::Instant;
 
 use anyhow::{Context, Result};
 use serde_json::Value;
 
 use super::{Claim, Function, Nanoseconds, peer};
+use crate::bench::machine;
 
-pub fn trace<T>(function: &Function, work: impl FnOnce() -> Result<T>) -> Result<(T, Claim)> {
+fn command(function: &Function) -> Command {
     let (pid, function) = (
         function.pid,
         format!("{:?}:{}", function.file, function.symbol),
@@ -19,7 +21,7 @@ pub fn trace<T>(function: &Function, work: impl FnOnce() -> Result<T>) -> Result
                @ns = hist(nsecs - @start[tid]);
                delete(@start[tid]);
            }}
-           interval:ms:100 {{ printf("tick"); }}"#
+           interval:ms:10 /!@ticked/ {{ @ticked = 1; printf("tick"); }}"#
     );
     let mut command = Command::new("bpftrace");
     command.args([
@@ -32,7 +34,23 @@ pub fn trace<T>(function: &Function, work: impl FnOnce() -> Result<T>) -> Result
         "-e",
         &script,
     ]);
-    let (result, output) = peer::during(&mut command, "tick", work)?;
+    command
+}
+
+/// The seconds and the megabytes that it takes to attach.
+pub fn peak_at_first_event(function: &Function) -> Result<(f64, f64)> {
+    let start = Instant::now();
+    let measure = |pid| {
+        Ok((
+            start.elapsed().as_secs_f64(),
+            machine::megabytes(pid, "VmHWM").context("bpftrace has ended")?,
+        ))
+    };
+    Ok(peer::during(&mut command(function), "tick", measure)?.0)
+}
+
+pub fn trace<T>(function: &Function, work: impl FnOnce() -> Result<T>) -> Result<(T, Claim)> {
+    let (result, output) = peer::during(&mut command(function), "tick", |_| work())?;
     let claim = output.lines().find_map(parse);
     Ok((
         result,

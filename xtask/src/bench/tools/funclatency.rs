@@ -22,7 +22,7 @@ pub fn trace<T>(function: &Function, work: impl FnOnce() -> Result<T>) -> Result
     command
         .args(["-oL", "funclatency", "--pid", &function.pid.to_string()])
         .arg(format!("{library}:{}", function.symbol));
-    let (result, output) = peer::during(&mut command, "Tracing", work)?;
+    let (result, output) = peer::during(&mut command, "Tracing", |_| work())?;
     Ok((
         result,
         parse(&output).with_context(|| format!("no histogram in:\n{output}"))?,

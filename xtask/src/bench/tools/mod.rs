@@ -53,6 +53,7 @@ pub struct Nanoseconds {
     pub high: u64,
 }
 
+pub use bpftrace::peak_at_first_event;
 pub use empty::time as time_under_empty_program;
 
 impl Tool<'_> {

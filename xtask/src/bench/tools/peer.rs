@@ -8,11 +8,11 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use crate::shell::Run;
 
-/// Runs `work` once `command` has printed a line with `ready`, and returns its later output too.
+/// Runs `work`, which gets its pid, once `command` has printed a line with `ready`, and returns its later output too.
 pub fn during<T>(
     command: &mut Command,
     ready: &str,
-    work: impl FnOnce() -> Result<T>,
+    work: impl FnOnce(u32) -> Result<T>,
 ) -> Result<(T, String)> {
     // Set aside, because bpftrace complains on the way even when it works.
     let mut complaints = tempfile::tempfile()?;
@@ -35,7 +35,7 @@ pub fn during<T>(
             io::read_to_string(complaints)?
         );
     }
-    let result = work()?;
+    let result = work(peer.0.id())?;
     kill_process(Pid::from_child(&peer.0), Signal::INT)?;
     Ok((result, io::read_to_string(output)?))
 }
