@@ -1,8 +1,14 @@
 //! Where calls between objects land in a process: GOT slots, interposition and IFUNCs.
 
+use std::sync::Arc;
+
+use object::elf::SHT_GNU_VERDEF;
+
+use super::function::Function;
 use super::got::{self, Filling};
 use super::image::Image;
 use super::loaded::Loaded;
+use super::object::Object;
 use super::symbols::Symbol;
 
 /// An entry of a GOT.
@@ -39,6 +45,20 @@ impl Image {
         Some(Slot { name, target })
     }
 
+    /// The other object whose definition the loader prefers to this exported function.
+    pub fn interposer(&self, function: &Function) -> Option<&Arc<Object>> {
+        let exports = |object: &Object| {
+            let symbol = got::export(&object.elf, &function.symbol, None)?;
+            Some((symbol.address(), symbol.is_ifunc()))
+        };
+        let (exported, is_ifunc) = exports(&function.object)?;
+        // A static function can share its name with an exported one.
+        let (_, address) = self.place(function.entries.first()?.address)?;
+        let winner = self.objects().find(|it| exports(it).is_some())?;
+        let is_exported = is_ifunc || exported == address;
+        (is_exported && winner.id() != function.object.id()).then_some(winner)
+    }
+
     /// The code that runs for a function symbol. For an IFUNC only a bound slot can tell.
     pub(super) fn implementation(&self, loaded: &Loaded, symbol: &Symbol) -> Option<u64> {
         if !symbol.is_ifunc() {
@@ -56,6 +76,7 @@ impl Image {
     /// Whether `symbol` is an old version, kept for old programs, that nothing here asks for.
     pub(super) fn is_unused_version(&self, loaded: &Loaded, symbol: &Symbol) -> bool {
         !symbol.is_local()
+            && loaded.object.elf.section_of_kind(SHT_GNU_VERDEF).is_some()
             && got::export(&loaded.object.elf, symbol.name(), None)
                 .is_some_and(|current| current.address() != symbol.address())
             && self.slots_for(loaded, symbol).next().is_none()
@@ -92,7 +113,7 @@ impl Image {
     /// as it is before relocation, and moved with the object while it waits for its first call.
     fn bound(&self, loaded: &Loaded, slot: u64) -> Option<u64> {
         let initial = loaded.object.elf.word_at(slot)?;
-        let value = self.process.read_u64(loaded.to_process(slot))?;
+        let value = self.process.as_ref()?.read_u64(loaded.to_process(slot))?;
         (![0, initial, loaded.to_process(initial)].contains(&value)).then_some(value)
     }
 }

@@ -20,6 +20,8 @@ pub enum Role {
     Cold,
 }
 
+pub const MAIN: Role = Role::Entry(EntryKind::Main);
+
 /// The symbol of the source function that `raw` was derived from, and `raw`'s role in it.
 pub fn origin(raw: &str) -> (Cow<'_, str>, Role) {
     let suffix_start = memchr::memchr_iter(b'.', raw.as_bytes())
@@ -28,7 +30,7 @@ pub fn origin(raw: &str) -> (Cow<'_, str>, Role) {
     let (stem, suffix) = raw.split_at(suffix_start);
     let thunk_of = thunk_target(stem);
     let role = match suffix {
-        "" | ".localalias" if thunk_of.is_none() => Role::Entry(EntryKind::Main),
+        "" | ".localalias" if thunk_of.is_none() => MAIN,
         _ if suffix.contains(".cold") => Role::Cold,
         _ if suffix.contains(".part.") => Role::Entry(EntryKind::Part),
         _ if thunk_of.is_some() => Role::Entry(EntryKind::Thunk),

@@ -3,8 +3,8 @@
 use std::fs::File;
 use std::ops::Range;
 
-use anyhow::{Context, Result, ensure};
-use memmap2::Mmap;
+use anyhow::{Context, Result, bail, ensure};
+use memmap2::{Mmap, MmapMut};
 use object::LittleEndian as LE;
 use object::elf::{self, FileHeader64, SectionHeader64};
 use object::read::elf::{FileHeader, ProgramHeader, SectionHeader, SectionTable};
@@ -15,6 +15,14 @@ pub type Header = FileHeader64<LE>;
 const HOST_MACHINE: u16 = elf::EM_X86_64;
 #[cfg(target_arch = "aarch64")]
 const HOST_MACHINE: u16 = elf::EM_AARCH64;
+
+// Far beyond what any linker makes, these bound the time and the memory that a file can cost.
+const MAX_FILE_SIZE: u64 = 16 << 30;
+const MAX_SEGMENTS: usize = 1 << 10;
+const MAX_SECTIONS: usize = 1 << 12;
+const MAX_SYMBOLS: u64 = 1 << 23;
+
+const DAMAGED: &str = "the file is truncated or damaged; copy or install it again";
 
 /// The part of a segment that the file holds.
 pub struct Segment {
@@ -47,18 +55,41 @@ pub struct Elf {
 
 impl Elf {
     pub fn map(file: &File) -> Result<Self> {
+        ensure!(
+            file.metadata()?.len() <= MAX_FILE_SIZE,
+            "the file is larger than {} GiB; check that it is a program, and strip a copy of it",
+            MAX_FILE_SIZE >> 30
+        );
         // SAFETY: the mapping is read-only, and every access checks its bounds against a length
         // that cannot change. Rewriting the file in place can give wrong names, and truncating it
         // SIGBUS, as it does to the processes that run it.
-        let map = unsafe { Mmap::map(file) }?;
-        let header = Header::parse(&*map).context("not a 64-bit ELF file")?;
+        Self::parse(unsafe { Mmap::map(file) }.context("cannot map the file into memory")?)
+    }
+
+    /// An ELF file that exists only in memory.
+    pub fn copy_of(bytes: &[u8]) -> Result<Self> {
+        let mut map = MmapMut::map_anon(bytes.len())?;
+        map.copy_from_slice(bytes);
+        Self::parse(map.make_read_only()?)
+    }
+
+    fn parse(map: Mmap) -> Result<Self> {
+        let header = native_header(&map)?;
+        let segments = header.program_headers(LE, &*map).ok().context(DAMAGED)?;
+        let sections = header.section_headers(LE, &*map).unwrap_or_default();
+        let is_huge_table = |it: &SectionHeader64<LE>| {
+            matches!(it.sh_type(LE), elf::SHT_SYMTAB | elf::SHT_DYNSYM)
+                && it.data(LE, &*map).is_ok()
+                && it.sh_size(LE) > MAX_SYMBOLS * size_of::<elf::Sym64<LE>>() as u64
+        };
         ensure!(
-            header.is_little_endian() && header.e_machine(LE) == HOST_MACHINE,
-            "not built for {}",
-            std::env::consts::ARCH
+            segments.len() <= MAX_SEGMENTS
+                && sections.len() <= MAX_SECTIONS
+                && !sections.iter().any(is_huge_table),
+            "the file has more than {MAX_SEGMENTS} segments, {MAX_SECTIONS} sections or \
+             {MAX_SYMBOLS} symbols; check it with `readelf -e`"
         );
-        let segments = header.program_headers(LE, &*map)?.iter();
-        let segments = segments.map(|segment| Segment {
+        let segments = segments.iter().map(|segment| Segment {
             kind: segment.p_type(LE),
             flags: segment.p_flags(LE),
             addresses: span(segment.p_vaddr(LE), segment.p_filesz(LE)),
@@ -66,6 +97,29 @@ impl Elf {
         });
         let segments = segments.collect();
         Ok(Self { map, segments })
+    }
+
+    /// Fails unless this is a whole program or library, as it is when a process has mapped it.
+    pub fn check_loadable(&self) -> Result<()> {
+        let header = native_header(&self.map)?;
+        ensure!(
+            matches!(header.e_type(LE), elf::ET_EXEC | elf::ET_DYN),
+            "this is an object file or a core dump; give the linked program or library"
+        );
+        let mut sections = self.sections().iter();
+        ensure!(
+            !sections.any(|it| it.sh_type(LE) == elf::SHT_NOBITS
+                && it.sh_flags(LE) & u64::from(elf::SHF_EXECINSTR) != 0),
+            "this is a debug file, which holds no code; give the program, and this file's folder \
+             as --debug-dir"
+        );
+        let is_whole = |it: &Segment| it.offset_of(it.addresses.end) <= self.map.len() as u64;
+        ensure!(
+            self.segments(elf::PT_LOAD).all(is_whole)
+                && header.section_headers(LE, self.bytes()).is_ok(),
+            DAMAGED
+        );
+        Ok(())
     }
 
     pub fn bytes(&self) -> &[u8] {
@@ -113,6 +167,23 @@ impl Elf {
         Some(span(section.sh_addr(LE), section.sh_size(LE)))
     }
 
+    /// The content of a section, as the file holds it.
+    pub fn section_bytes(&self, name: &str) -> Option<&[u8]> {
+        let (_, section) = self.sections().section_by_name(LE, name.as_bytes())?;
+        section.data(LE, self.bytes()).ok()
+    }
+
+    pub fn has_dwarf(&self) -> bool {
+        let mut found = [".debug_info", ".zdebug_info"].into_iter();
+        found.any(|name| self.section_bytes(name).is_some_and(|it| !it.is_empty()))
+    }
+
+    /// The build-id in hexadecimal.
+    pub fn build_id_text(&self) -> Option<String> {
+        let id = self.build_id().filter(|it| (1..=64).contains(&it.len()))?;
+        Some(id.iter().map(|byte| format!("{byte:02x}")).collect())
+    }
+
     pub fn build_id(&self) -> Option<&[u8]> {
         self.sections()
             .iter()
@@ -123,6 +194,31 @@ impl Elf {
             })
             .map(|note| note.desc())
     }
+}
+
+/// The header of a file for this machine, or what the file is instead.
+fn native_header(bytes: &[u8]) -> Result<&Header> {
+    let host = std::env::consts::ARCH;
+    match bytes {
+        [] => bail!("the file is empty; copy or install it again"),
+        [b'#', b'!', ..] => bail!("this is a script; give the program that it starts"),
+        [0x7f, b'E', b'L', b'F', elf::ELFCLASS32, ..] => {
+            bail!("this is 32-bit code, which tracer cannot trace; use a 64-bit build for {host}")
+        }
+        [0x7f, b'E', b'L', b'F', _, elf::ELFDATA2MSB, ..] => {
+            bail!("this is code for a big-endian machine; use a build for {host}")
+        }
+        [0x7f, b'E', b'L', b'F', ..] => {}
+        _ => bail!("this is not an ELF file; give a compiled program or a shared library"),
+    }
+    let header = Header::parse(bytes).ok().context(DAMAGED)?;
+    let machine = match header.e_machine(LE) {
+        HOST_MACHINE => return Ok(header),
+        machine if machine == elf::EM_X86_64 => "x86_64",
+        machine if machine == elf::EM_AARCH64 => "aarch64",
+        _ => "another architecture",
+    };
+    bail!("this is code for {machine}; use a build for {host}, or run tracer on such a machine")
 }
 
 /// The range of `size` bytes from `start`, whatever numbers a file gives.

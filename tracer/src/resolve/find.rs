@@ -1,17 +1,16 @@
 //! Gathers the symbols that a pattern matches into source functions.
 
 use std::borrow::Cow;
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
-use super::demangle::{Demangled, Role, may_be_static, origin};
+use super::candidates::Candidates;
+use super::demangle::{Demangled, MAIN, Role, may_be_static, origin};
 use super::function::{Entry, EntryKind, Function};
 use super::image::Image;
 use super::loaded::Loaded;
-use super::pattern::Pattern;
+use super::pattern::{Pattern, Position};
 use super::symbols::Symbol;
-
-const MAIN: Role = Role::Entry(EntryKind::Main);
 
 impl Image {
     /// The functions that `pattern` names, in search order and by name within an object.
@@ -19,12 +18,58 @@ impl Image {
     /// The C and C++ runtimes have many functions with common names such as `step` and `put`. When
     /// the program has its own, theirs count only if it imports them or the pattern is a glob.
     pub fn find(&self, pattern: &Pattern) -> Vec<Function> {
+        self.find_all(&[pattern]).swap_remove(0)
+    }
+
+    /// What [`Self::find`] gives for each of `patterns`, in little more time than for one.
+    ///
+    /// Symbols are downloaded for the executable and for objects that a pattern names, and for the
+    /// others only when a name matches nothing.
+    pub fn find_all(&self, patterns: &[&Pattern]) -> Vec<Vec<Function>> {
+        for pattern in patterns {
+            let likely = pattern.object().map_or(1, |_| usize::MAX);
+            for loaded in self.searched_for(pattern).take(likely) {
+                loaded.object.download_symbols();
+            }
+        }
+        let found = self.search(patterns);
+        let is_missing = patterns.iter().zip(&found).any(|(pattern, found)| {
+            let is_address = matches!(pattern.position, Some(Position::Address(_)));
+            found.is_empty() && pattern.object().is_none() && !is_address
+        });
+        if is_missing && self.objects().filter(|it| it.download_symbols()).count() > 0 {
+            return self.search(patterns);
+        }
+        found
+    }
+
+    fn search(&self, patterns: &[&Pattern]) -> Vec<Vec<Function>> {
+        let mut found = vec![Vec::new(); patterns.len()];
+        for loaded in &self.loaded {
+            let admits = |pattern: &Pattern| pattern.admits(loaded.object.name());
+            let wanted = patterns.iter().copied().filter(|it| admits(it));
+            let candidates = Candidates::new(&loaded.object, wanted);
+            for (pattern, found) in patterns.iter().zip(&mut found).filter(|it| admits(it.0)) {
+                let mut functions = match &pattern.position {
+                    Some(position) => self.find_around(loaded, pattern, position),
+                    None => self.find_in(loaded, &candidates, pattern),
+                };
+                functions.sort_by(|a, b| {
+                    (&a.name, &a.signature, a.offset).cmp(&(&b.name, &b.signature, b.offset))
+                });
+                found.append(&mut functions);
+            }
+        }
+        for (pattern, found) in patterns.iter().zip(&mut found) {
+            self.weed(pattern, found);
+        }
+        found
+    }
+
+    /// Drops repeats, and the runtimes' namesakes of the program's own functions.
+    fn weed(&self, pattern: &Pattern, found: &mut Vec<Function>) {
         let mut seen = HashSet::new();
-        let mut found: Vec<_> = self
-            .searched_for(pattern)
-            .flat_map(|loaded| self.find_in(loaded, pattern))
-            .filter(|function| seen.insert((function.object.id(), function.offset)))
-            .collect();
+        found.retain(|function| seen.insert((function.object.id(), function.offset)));
         if !pattern.is_glob() && found.iter().any(|it| !it.object.is_runtime()) {
             found.retain(|function| {
                 !function.object.is_runtime()
@@ -33,7 +78,6 @@ impl Image {
                         .any(|it| !it.is_runtime() && it.imports(&function.symbol))
             });
         }
-        found
     }
 
     pub(super) fn searched_for(&self, pattern: &Pattern) -> impl Iterator<Item = &Loaded> {
@@ -42,29 +86,46 @@ impl Image {
             .filter(|it| pattern.admits(it.object.name()))
     }
 
-    fn find_in(&self, loaded: &Loaded, pattern: &Pattern) -> Vec<Function> {
-        let needle = pattern.sieve.needle();
+    fn find_in<'a>(
+        &self,
+        loaded: &'a Loaded,
+        candidates: &Candidates<'a>,
+        pattern: &Pattern,
+    ) -> Vec<Function> {
         let mut verdicts = HashMap::new();
-        let mut matched = Vec::new();
-        for symbol in loaded.object.functions_containing(needle) {
-            let (stem, role) = origin(symbol.name());
-            if !pattern.may_match(&stem) {
-                continue;
-            }
-            let verdict = verdicts
-                .entry(stem)
-                .or_insert_with_key(|it| pattern.matches(it));
-            if *verdict {
-                matched.push((symbol, role));
-            }
-        }
+        let mut matched = candidates.for_pattern(pattern);
+        matched.retain(|symbol| {
+            let (stem, _) = origin(symbol.name());
+            pattern.may_match(&stem)
+                && *verdicts
+                    .entry(stem)
+                    .or_insert_with_key(|it| pattern.matches(it))
+        });
+        let mut functions = self.gather(loaded, candidates, matched, pattern.sieve.needle());
+        let in_go = (loaded.object.go_functions(pattern.go.needle()))
+            .filter(|it| pattern.go.matches(it.name()))
+            .filter_map(|it| self.lone_function(loaded.to_process(it.address()), it.name()));
+        functions.extend(in_go);
+        functions
+    }
+
+    /// The functions that the `matched` symbols belong to. Most of these contain `needle`.
+    pub(super) fn gather<'a>(
+        &self,
+        loaded: &'a Loaded,
+        candidates: &Candidates<'a>,
+        mut matched: Vec<Symbol<'a>>,
+        needle: &str,
+    ) -> Vec<Function> {
         if matched.is_empty() {
             return Vec::new();
         }
-
         let mut families = Families::default();
-        matched.sort_by_cached_key(|(symbol, _)| symbol.obscurity());
-        for (symbol, role) in matched {
+        let mut wanted = HashSet::new();
+        matched.sort_by_cached_key(Symbol::obscurity);
+        for symbol in matched {
+            let (stem, role) = origin(symbol.name());
+            wanted.insert(stem.clone());
             if role != MAIN || self.is_unused_version(loaded, &symbol) {
                 continue;
             }
@@ -72,7 +133,8 @@ impl Image {
                 .implementation(loaded, &symbol)
                 .filter(|&it| self.locate(it).is_some())
             {
-                Some(address) => families.found(address, origin(symbol.name()).0),
+                Some(address) => families.found(address, stem),
+                None if self.process.is_none() => {}
                 None => log::warn!(
                     "{} in {} cannot be traced: the process has not yet chosen its implementation, \
                      or has chosen one that is in no file",
@@ -82,26 +144,42 @@ impl Image {
             }
         }
         // Clones and cold parts are named after whichever alias the compiler saw.
-        for symbol in loaded.object.functions().filter(|it| !it.is_ifunc()) {
-            families.note_alias(loaded.to_process(symbol.address()), &symbol);
+        for address in Vec::from_iter(families.by_main_entry.keys().copied()) {
+            for symbol in loaded.object.functions_at(loaded.to_file(address)) {
+                families.note_alias(address, &symbol);
+            }
         }
-        let is_common = families.by_stem.keys().all(|stem| stem.contains(needle));
-        let common = if is_common { needle } else { "" };
-        for symbol in loaded.object.functions_containing(common) {
+        let stems = families.by_stem.keys().chain(&wanted).map(|it| &**it);
+        for symbol in candidates.derived_from(&BTreeSet::from_iter(stems), needle) {
             let (stem, role) = origin(symbol.name());
             if role != MAIN && !symbol.is_ifunc() {
-                let is_wanted = verdicts.get(&stem) == Some(&true);
+                let is_wanted = wanted.contains(&stem);
                 let address = loaded.to_process(symbol.address());
                 families.adopt(stem, symbol.unit, (address, role), is_wanted);
             }
         }
 
         let families = families.all.into_iter();
-        let mut functions: Vec<_> = families.filter_map(|it| self.function(it)).collect();
-        functions.sort_by(|a, b| {
-            (&a.name, &a.signature, a.offset).cmp(&(&b.name, &b.signature, b.offset))
-        });
-        functions
+        families.filter_map(|it| self.function(it)).collect()
+    }
+
+    /// A function with one entry, whose `symbol` is its name.
+    pub(super) fn lone_function(&self, address: u64, symbol: &str) -> Option<Function> {
+        let (object, offset) = self.locate(address)?;
+        let kind = EntryKind::Main;
+        Some(Function {
+            name: symbol.replace(char::is_control, "?"),
+            signature: String::new(),
+            symbol: symbol.to_owned(),
+            object: Arc::clone(object),
+            offset,
+            size: self
+                .extent(address)
+                .map_or(0, |it| it.range.end.saturating_sub(address)),
+            is_go: self.is_go_code(address),
+            entries: vec![Entry { address, kind }],
+            cold: Vec::new(),
+        })
     }
 
     fn function(&self, family: Family) -> Option<Function> {
@@ -114,16 +192,14 @@ impl Image {
             }
         }
         entries.sort_by_key(|entry| (entry.kind, entry.address));
-        let (object, offset) = self.locate(entries.first()?.address)?;
+        let first = self.lone_function(entries.first()?.address, &family.stem)?;
         let Demangled { name, signature } = Demangled::of(&family.stem);
         Some(Function {
             name,
             signature,
-            symbol: family.stem.into_owned(),
-            object: Arc::clone(object),
-            offset,
             entries,
             cold,
+            ..first
         })
     }
 }

@@ -3,14 +3,22 @@
 use std::ops::Range;
 
 use gimli::{
-    BaseAddresses, CieOrFde, EhFrame, EhFrameHdr, EndianSlice, FrameDescriptionEntry, LittleEndian,
-    UnwindSection,
+    BaseAddresses, CfaRule, CieOrFde, EhFrame, EhFrameHdr, EndianSlice, FrameDescriptionEntry,
+    LittleEndian, Register, RegisterRule, UnwindContext, UnwindSection,
 };
 use object::elf::PT_GNU_EH_FRAME;
 
 use super::elf::{Elf, span};
 
 const ADDRESS_SIZE: u8 = 8;
+
+/// The stack pointer, and how far above it the caller's frame is when a function is entered.
+#[cfg(target_arch = "x86_64")]
+const FRAME_AT_ENTRY: (Register, i64) = (gimli::X86_64::RSP, 8);
+#[cfg(target_arch = "aarch64")]
+const FRAME_AT_ENTRY: (Register, i64) = (gimli::AArch64::SP, 0);
+
+type Bytes<'a> = EndianSlice<'a, LittleEndian>;
 
 /// One contiguous piece of a function.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -22,7 +30,7 @@ pub struct Extent {
 }
 
 impl Extent {
-    fn of(entry: &FrameDescriptionEntry<EndianSlice<LittleEndian>>) -> Self {
+    fn of(entry: &FrameDescriptionEntry<Bytes>) -> Self {
         Self {
             range: span(entry.initial_address(), entry.len()),
             has_landing_pads: entry.lsda().is_some(),
@@ -35,7 +43,7 @@ pub enum Frames {
     /// By the linker's sorted table.
     Indexed { header: u64, frames: u64 },
     /// By a sorted list of our own: static executables often come without that table.
-    Listed(Vec<Extent>),
+    Listed(Vec<(Range<u64>, usize)>),
 }
 
 impl Frames {
@@ -53,6 +61,36 @@ impl Frames {
     }
 
     pub fn extent(&self, elf: &Elf, address: u64) -> Option<Extent> {
+        self.describe(elf, address)
+            .map(|(entry, ..)| Extent::of(&entry))
+    }
+
+    /// Whether the stack at `address` is as a call leaves it. `None` without an unwind entry.
+    pub fn is_entry(&self, elf: &Elf, address: u64) -> Option<bool> {
+        let (entry, frames, bases) = self.describe(elf, address)?;
+        let mut context = UnwindContext::new();
+        let row = entry
+            .unwind_info_for_address(&frames, &bases, &mut context, address)
+            .ok()?;
+        let (register, offset) = FRAME_AT_ENTRY;
+        // The first function of a process or a thread has nowhere to return to.
+        let return_address = row.register(entry.cie().return_address_register());
+        Some(
+            *row.cfa() == CfaRule::RegisterAndOffset { register, offset }
+                && return_address != Some(RegisterRule::Undefined),
+        )
+    }
+
+    /// The unwind entry around `address`, with what it takes to read its rules.
+    fn describe<'a>(
+        &self,
+        elf: &'a Elf,
+        address: u64,
+    ) -> Option<(
+        FrameDescriptionEntry<Bytes<'a>>,
+        EhFrame<Bytes<'a>>,
+        BaseAddresses,
+    )> {
         match *self {
             Self::Indexed { header, frames } => {
                 let bases = BaseAddresses::default()
@@ -64,31 +102,41 @@ impl Frames {
                 let table = header.table()?;
                 let entry =
                     table.fde_for_address(&frames, &bases, address, EhFrame::cie_from_offset);
-                entry.ok().as_ref().map(Extent::of)
+                Some((entry.ok()?, frames, bases))
             }
-            Self::Listed(ref extents) => {
-                let after = extents.partition_point(|it| it.range.start <= address);
-                let nearest = extents[..after].last()?;
-                nearest.range.contains(&address).then(|| nearest.clone())
+            Self::Listed(ref entries) => {
+                let after = entries.partition_point(|(range, _)| range.start <= address);
+                let (_, offset) = entries[..after]
+                    .last()
+                    .filter(|it| it.0.contains(&address))?;
+                let (frames, bases) = section(elf)?;
+                let entry =
+                    frames.fde_from_offset(&bases, (*offset).into(), EhFrame::cie_from_offset);
+                Some((entry.ok()?, frames, bases))
             }
         }
     }
 }
 
-fn list(elf: &Elf) -> Option<Vec<Extent>> {
+fn section(elf: &Elf) -> Option<(EhFrame<Bytes<'_>>, BaseAddresses)> {
     let Range { start, end } = elf.section_addresses(".eh_frame")?;
     let bytes = elf.bytes_at(start)?.get(..(end - start) as usize)?;
-    let frames = EhFrame::new(bytes, LittleEndian);
     let bases = BaseAddresses::default().set_eh_frame(start);
+    Some((EhFrame::new(bytes, LittleEndian), bases))
+}
+
+/// The addresses that each entry covers, and its offset in the section.
+fn list(elf: &Elf) -> Option<Vec<(Range<u64>, usize)>> {
+    let (frames, bases) = section(elf)?;
     let mut entries = frames.entries(&bases);
     let mut extents = Vec::new();
     while let Ok(Some(entry)) = entries.next() {
         if let CieOrFde::Fde(partial) = entry
             && let Ok(entry) = partial.parse(EhFrame::cie_from_offset)
         {
-            extents.push(Extent::of(&entry));
+            extents.push((Extent::of(&entry).range, entry.offset()));
         }
     }
-    extents.sort_unstable_by_key(|extent| (extent.range.start, extent.range.end));
+    extents.sort_unstable_by_key(|(range, _)| (range.start, range.end));
     Some(extents)
 }

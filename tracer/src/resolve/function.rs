@@ -17,6 +17,10 @@ pub struct Function {
     pub object: Arc<Object>,
     /// The file offset of the first entry. With the object's id, this is the function's identity.
     pub offset: u64,
+    /// The bytes of code at the first entry; zero if nothing gives its bounds.
+    pub size: u64,
+    /// Whether it runs on a goroutine's stack, unlike the C code that cgo links in.
+    pub is_go: bool,
     /// The ways in, by kind and then by address. Never empty.
     pub entries: Vec<Entry>,
     /// The starts of its `.cold` parts, which it enters by jumps.

@@ -45,9 +45,7 @@ impl Got {
         };
         // The same relocations also initialise variables, which the program is free to change.
         let tables = ranges(&[".got", ".got.plt"]);
-        let relocations = (elf.sections().iter())
-            .filter_map(|section| section.rela(LE, elf.bytes()).ok()?)
-            .flat_map(|(relocations, _)| relocations)
+        let relocations = relocations(elf)
             .filter(|it| tables.iter().any(|table| table.contains(&it.r_offset(LE))));
         let mut slots: BTreeMap<_, _> = linked_addresses(elf).collect();
         for relocation in relocations {
@@ -73,6 +71,20 @@ fn linked_addresses(elf: &Elf) -> impl Iterator<Item = (u64, Filling)> {
         .map_while(|slot| Some((slot, elf.word_at(slot)?)))
         .filter(|&(_, word)| word != 0 && elf.segment_at(word).is_some_and(|it| it.is_executable()))
         .map(|(slot, word)| (slot, Filling::Address(word)))
+}
+
+/// The pointer at `address`, unless it is null. Some linkers leave it to the relocation alone.
+pub fn relocated_word(elf: &Elf, address: u64) -> Option<u64> {
+    elf.word_at(address).filter(|&it| it != 0).or_else(|| {
+        let relocation = relocations(elf).find(|it| it.r_offset(LE) == address)?;
+        (relocation.r_type(LE, false) == RELATIVE).then(|| relocation.r_addend(LE) as u64)
+    })
+}
+
+fn relocations(elf: &Elf) -> impl Iterator<Item = &elf::Rela64<LE>> {
+    (elf.sections().iter())
+        .filter_map(|section| section.rela(LE, elf.bytes()).ok()?)
+        .flat_map(|(relocations, _)| relocations)
 }
 
 /// The version that the dynamic symbol with this index asks for or defines.

@@ -1,20 +1,23 @@
 //! The objects of one process, and what lies at its addresses.
 
 use std::ops::Range;
+use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use object::elf::PT_LOAD;
 
 use super::frames::Extent;
 use super::loaded::{self, Loaded};
 use super::object::{Object, Objects};
+use super::pattern::Pattern;
 use crate::target::Process;
 
 /// The objects that a process had loaded at one moment.
 #[derive(Debug)]
 pub struct Image {
-    pub(super) process: Arc<Process>,
+    /// `None` for a file that is looked at by itself.
+    pub(super) process: Option<Arc<Process>>,
     /// The executable, then the libraries in search order.
     pub(super) loaded: Vec<Loaded>,
     is_loading: bool,
@@ -26,18 +29,40 @@ impl Image {
     /// Looks at what `process` has loaded by now. It may be stopped anywhere after its `exec`.
     pub fn of(process: &Arc<Process>, objects: &mut Objects) -> Result<Self> {
         let loaded = loaded::all(process, objects)?;
+        Ok(Self::new(Some(Arc::clone(process)), loaded))
+    }
+
+    /// Looks at a program or a library by itself, at the addresses that it was linked for.
+    pub fn of_file(path: &Path, objects: &mut Objects) -> Result<Self> {
+        let loaded =
+            Loaded::from_file(path, objects).with_context(|| format!("cannot read {path:?}"))?;
+        Ok(Self::new(None, vec![loaded]))
+    }
+
+    fn new(process: Option<Arc<Process>>, loaded: Vec<Loaded>) -> Self {
         let mut segments: Vec<_> = (loaded.iter().enumerate())
             .flat_map(|(index, it)| it.segments(PT_LOAD).map(move |range| (range, index)))
             .collect();
         segments.sort_unstable_by_key(|(range, _)| (range.start, range.end));
-        Ok(Self {
-            is_loading: loaded
-                .first()
-                .is_some_and(|executable| loaded::is_loading(executable, process)),
-            process: Arc::clone(process),
+        Self {
+            is_loading: (loaded.first().zip(process.as_deref()))
+                .is_some_and(|(executable, process)| loaded::is_loading(executable, process)),
+            process,
             loaded,
             segments,
-        })
+        }
+    }
+
+    /// Whether any loaded object is one that `pattern` looks in.
+    pub fn has_object_for(&self, pattern: &Pattern) -> bool {
+        self.searched_for(pattern).next().is_some()
+    }
+
+    /// Whether the code at `address` is Go's. If a Go program's table of functions cannot be read,
+    /// all of its code counts.
+    pub fn is_go_code(&self, address: u64) -> bool {
+        self.place(address)
+            .is_some_and(|(loaded, address)| loaded.object.is_go_code(address))
     }
 
     /// The executable, then the libraries in the order in which symbols are looked up.

@@ -1,19 +1,22 @@
 //! Finds which objects a process has loaded, where, and in what order the loader searches them.
 
+use std::ffi::OsStr;
 use std::fs::File;
 use std::io;
 use std::iter::successors;
 use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use object::elf::{DT_DEBUG, PT_DYNAMIC, PT_INTERP, PT_LOAD};
 use procfs::process::{MMPermissions, MMapPath, MemoryMap};
 
+use super::elf::Elf;
 use super::object::{Object, Objects};
-use crate::target::Process;
+use crate::target::{Process, open_file};
 
 // Field offsets in the `r_debug` and `link_map` of <link.h>, the same in glibc and musl.
 const R_MAP: u64 = 8;
@@ -55,15 +58,35 @@ impl Loaded {
         ranges.map(|range| self.to_process(range.start)..self.to_process(range.end))
     }
 
+    /// A file that no process has mapped.
+    pub fn from_file(path: &Path, objects: &mut Objects) -> Result<Self> {
+        let path =
+            (path.canonicalize()).map_err(|error| anyhow::anyhow!("{error}; check the path"))?;
+        ensure!(
+            !path.is_dir(),
+            "this is a directory; give a program or a library in it"
+        );
+        ensure!(
+            path.is_file(),
+            "this is a pipe, a socket or a device; save the program to a regular file"
+        );
+        let file =
+            open_file(&path).map_err(|error| anyhow::anyhow!("{error}; check its permissions"))?;
+        let object = objects.get(file, &path, None)?;
+        object.elf.check_loadable()?;
+        Ok(Self { object, bias: 0 })
+    }
+
     fn from_mapping(
         mapping: &MemoryMap,
         path: &Path,
-        process: &Process,
+        process: &Arc<Process>,
         objects: &mut Objects,
     ) -> Result<Self> {
         let file = open_mapped(mapping, path, process)?;
-        let name = path.file_name().unwrap_or_default().to_string_lossy();
-        let object = objects.get(file, name.trim_end_matches(" (deleted)"), process)?;
+        let path = path.as_os_str().as_bytes();
+        let path = OsStr::from_bytes(path.strip_suffix(b" (deleted)").unwrap_or(path));
+        let object = objects.get(file, Path::new(path), Some(process))?;
         let (start, end) = mapping.address;
         let mapped_end = mapping.offset.saturating_add(end - start);
         let segment = (object.elf.segments(PT_LOAD))
@@ -78,7 +101,7 @@ impl Loaded {
 }
 
 /// The executable, then the libraries in search order.
-pub fn all(process: &Process, objects: &mut Objects) -> Result<Vec<Loaded>> {
+pub fn all(process: &Arc<Process>, objects: &mut Objects) -> Result<Vec<Loaded>> {
     let pid = process.pid();
     let mappings = process.mappings()?;
     let auxv = process.procfs().auxv().unwrap_or_default();
@@ -109,7 +132,13 @@ pub fn all(process: &Process, objects: &mut Objects) -> Result<Vec<Loaded>> {
     }
 
     let is_executable = |loaded: &Loaded| loaded.code_offset(entry).is_some();
-    let executable = all.iter().find(|it| is_executable(it)).with_context(|| {
+    let executable = all.iter().find(|it| is_executable(it));
+    // The auxiliary vector of a 32-bit process reads as nonsense, so its file has to say why.
+    if let (None, Ok(file)) = (executable, process.open_link("exe")) {
+        Elf::map(&file)
+            .with_context(|| format!("cannot trace process {pid} ({})", process.name()))?;
+    }
+    let executable = executable.with_context(|| {
         format!("process {pid} has no 64-bit program mapped; check that it is still running")
     })?;
     let order = link_map(executable, process);

@@ -4,12 +4,16 @@
 //! objects in one process, and speaks of that process's addresses, as does everything public here.
 
 mod binding;
+mod candidates;
 mod debug_file;
+mod debuginfod;
 mod demangle;
 mod elf;
 mod find;
 mod frames;
 mod function;
+mod go;
+mod go_name;
 mod got;
 mod image;
 mod loaded;
@@ -17,12 +21,14 @@ mod nearest;
 mod object;
 mod path;
 mod pattern;
+mod position;
 mod sieve;
 mod symbols;
 #[cfg(test)]
 mod tests;
 
 pub use self::binding::Slot;
+pub use self::debug_file::DebugSearch;
 pub use self::frames::Extent;
 pub use self::function::{Entry, EntryKind, Function};
 pub use self::image::Image;

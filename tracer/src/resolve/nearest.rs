@@ -17,8 +17,12 @@ impl Image {
     /// Up to five names close to `pattern`, best first: in another case, with a typing mistake, or
     /// containing it.
     pub fn nearest(&self, pattern: &Pattern) -> Vec<String> {
+        if pattern.position.is_some() {
+            return Vec::new();
+        }
         let wanted = &pattern.path.components;
-        let word = plain(&wanted[wanted.len().saturating_sub(1)..]);
+        let last = plain(&wanted[wanted.len().saturating_sub(1)..]);
+        let word = after_dots(&last);
         let mut distances = HashMap::new();
         let mut candidates = BTreeSet::new();
         for symbol in self
@@ -27,7 +31,7 @@ impl Image {
         {
             let (stem, role) = origin(symbol.name());
             let closest = identifiers(symbol.name())
-                .filter_map(|it| *distances.entry(it).or_insert_with(|| distance(&word, it)))
+                .filter_map(|it| *distances.entry(it).or_insert_with(|| distance(word, it)))
                 .min();
             if let Some(closest) = closest.filter(|_| role != Role::Cold) {
                 candidates.insert((closest, stem.len(), stem));
@@ -40,7 +44,7 @@ impl Image {
             .filter_map(|(_, _, stem)| {
                 let Demangled { name, .. } = Demangled::of(stem);
                 let path = Path::parse(&name).components;
-                let own = distance(&word, &path.last()?.name)?;
+                let own = distance(word, after_dots(&path.last()?.name))?;
                 let tail = plain(&path[path.len().saturating_sub(wanted.len())..]);
                 Some((own + osa_distance(&plain(wanted), &tail), name.len(), name))
             });
@@ -54,6 +58,13 @@ impl Image {
 fn plain(components: &[Component]) -> String {
     let names: Vec<_> = components.iter().map(|it| it.name.as_str()).collect();
     names.join("::").replace(['*', '?'], "").to_lowercase()
+}
+
+/// The last component of a Go name, and the whole of any other.
+fn after_dots(name: &str) -> &str {
+    let name = name.trim_end_matches("[...]");
+    let mut components = name.rsplit('.');
+    (components.find(|it| it.starts_with(|c: char| !c.is_ascii_digit()))).unwrap_or(name)
 }
 
 /// How far `identifier` is from the lower-case `word`, if it is near at all.
@@ -70,7 +81,7 @@ fn distance(word: &str, identifier: &str) -> Option<usize> {
 fn identifiers(symbol: &str) -> impl Iterator<Item = &str> {
     let (whole, mut rest) = match is_mangled(symbol) {
         true => (None, symbol),
-        false => (Some(symbol), ""),
+        false => (Some(after_dots(&symbol[..origin(symbol).0.len()])), ""),
     };
     whole.into_iter().chain(std::iter::from_fn(move || {
         loop {

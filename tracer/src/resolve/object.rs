@@ -3,17 +3,19 @@
 use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::fs::File;
+use std::io;
 use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use anyhow::Result;
 use object::elf::{SHT_DYNSYM, SHT_SYMTAB};
 
-use super::debug_file;
+use super::debug_file::{self, DebugSearch, Whereabouts};
 use super::elf::Elf;
 use super::frames::{Extent, Frames};
+use super::go::{self, Go};
 use super::got::Got;
 use super::symbols::{AddressIndex, Symbol, Table};
 use crate::target::{Process, descriptor_path};
@@ -46,38 +48,68 @@ pub struct ObjectId {
     inode: u64,
 }
 
-/// The objects seen so far. Each keeps its file open, so no inode number is reused meanwhile.
-#[derive(Debug, Default)]
-pub struct Objects(HashMap<ObjectId, Arc<Object>>);
-
-impl Objects {
-    /// The object in `file`, which `process` has mapped.
-    pub(super) fn get(&mut self, file: File, name: &str, process: &Process) -> Result<Arc<Object>> {
+impl ObjectId {
+    pub(super) fn of(file: &File) -> io::Result<Self> {
         let metadata = file.metadata()?;
-        let id = ObjectId {
+        Ok(Self {
             device: metadata.dev(),
             inode: metadata.ino(),
-        };
-        if let Some(known) = self.0.get(&id) {
+        })
+    }
+}
+
+/// The objects seen so far. Each keeps its file open, so no inode number is reused meanwhile.
+#[derive(Debug, Default)]
+pub struct Objects {
+    known: HashMap<ObjectId, Arc<Object>>,
+    search: Arc<DebugSearch>,
+}
+
+impl Objects {
+    /// No objects yet. Those to come will look for their debug files as `search` says.
+    pub fn new(search: DebugSearch) -> Self {
+        Self {
+            known: HashMap::new(),
+            search: Arc::new(search),
+        }
+    }
+
+    /// The object in `file`, which is at `path` for `process`, or else for tracer.
+    pub(super) fn get(
+        &mut self,
+        file: File,
+        path: &Path,
+        process: Option<&Arc<Process>>,
+    ) -> Result<Arc<Object>> {
+        let id = ObjectId::of(&file)?;
+        if let Some(known) = self.known.get(&id) {
             return Ok(Arc::clone(known));
         }
         let elf = Elf::map(&file)?;
-        let debug = match elf.section_of_kind(SHT_SYMTAB) {
-            Some(_) => None,
-            None => debug_file::find(&elf, process),
-        };
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
         let object = Arc::new(Object {
             id,
             name: name.replace(char::is_control, "?"),
             file,
+            is_go: go::is_marked(&elf),
             elf,
-            debug,
-            by_address: OnceLock::new(),
+            whereabouts: Whereabouts {
+                search: Arc::clone(&self.search),
+                process: process.cloned(),
+                path: path.to_owned(),
+            },
+            on_disk: OnceLock::new(),
+            downloaded: OnceLock::new(),
+            embedded: OnceLock::new(),
+            go: OnceLock::new(),
+            by_address: Default::default(),
             frames: OnceLock::new(),
             got: OnceLock::new(),
             imports: OnceLock::new(),
         });
-        self.0.insert(id, Arc::clone(&object));
+        // The way into the target's file system closes when the target exits.
+        object.local_symbols();
+        self.known.insert(id, Arc::clone(&object));
         Ok(object)
     }
 }
@@ -88,9 +120,14 @@ pub struct Object {
     name: String,
     file: File,
     pub(super) elf: Elf,
-    /// Good for symbols only: its segments hold no bytes, and its offsets are its own.
-    debug: Option<Elf>,
-    by_address: OnceLock<AddressIndex>,
+    is_go: bool,
+    whereabouts: Whereabouts,
+    on_disk: OnceLock<Option<Elf>>,
+    downloaded: OnceLock<Option<Elf>>,
+    embedded: OnceLock<Option<Elf>>,
+    go: OnceLock<Option<Go>>,
+    /// Before and after a download, which adds symbols.
+    by_address: [OnceLock<AddressIndex>; 2],
     frames: OnceLock<Frames>,
     got: OnceLock<Got>,
     imports: OnceLock<HashSet<Box<str>>>,
@@ -112,6 +149,89 @@ impl Object {
         descriptor_path(&self.file)
     }
 
+    /// The linker's identifier of this build, in hexadecimal.
+    pub fn build_id(&self) -> Option<String> {
+        self.elf.build_id_text()
+    }
+
+    /// Whether it has Go code.
+    pub fn is_go(&self) -> bool {
+        self.is_go
+    }
+
+    /// Whether only its exported functions have names, from every source consulted so far.
+    pub fn is_stripped(&self) -> bool {
+        self.full_table().is_none() && self.go().is_none()
+    }
+
+    /// The separate debug file, which is downloaded if need be. Its segments hold no bytes, and its
+    /// offsets are its own. An object with DWARF and symbols of its own has none.
+    pub(super) fn debug_elf(&self) -> Option<&Elf> {
+        if self.elf.has_dwarf() && self.elf.section_of_kind(SHT_SYMTAB).is_some() {
+            return None;
+        }
+        let on_disk = self.on_disk();
+        (on_disk.filter(|it| it.has_dwarf()))
+            .or_else(|| self.download())
+            .or(on_disk)
+    }
+
+    /// Asks the servers for the symbols that this machine lacks. Returns whether that added any.
+    pub(super) fn download_symbols(&self) -> bool {
+        let is_due = self.downloaded.get().is_none() && self.local_symbols().is_none();
+        is_due && !self.is_go && self.download().is_some()
+    }
+
+    fn on_disk(&self) -> Option<&Elf> {
+        let search = || self.whereabouts.on_disk(&self.elf);
+        self.on_disk.get_or_init(search).as_ref()
+    }
+
+    fn download(&self) -> Option<&Elf> {
+        let search = || self.whereabouts.on_servers(&self.elf, &self.name);
+        self.downloaded.get_or_init(search).as_ref()
+    }
+
+    fn downloaded(&self) -> Option<&Elf> {
+        self.downloaded.get()?.as_ref()
+    }
+
+    fn local_symbols(&self) -> Option<Table<'_>> {
+        Table::of(&self.elf, SHT_SYMTAB).or_else(|| Table::of(self.on_disk()?, SHT_SYMTAB))
+    }
+
+    fn full_table(&self) -> Option<Table<'_>> {
+        let unpack = || debug_file::embedded(&self.elf, &self.name);
+        (self.local_symbols())
+            .or_else(|| Table::of(self.downloaded()?, SHT_SYMTAB))
+            .or_else(|| Table::of(self.embedded.get_or_init(unpack).as_ref()?, SHT_SYMTAB))
+    }
+
+    fn go(&self) -> Option<&Go> {
+        let read = || self.is_go.then(|| Go::of(&self.elf, self.full_table()))?;
+        self.go.get_or_init(read).as_ref()
+    }
+
+    pub(super) fn is_in_pclntab(&self, address: u64) -> bool {
+        self.go().is_some_and(|go| go.contains(address))
+    }
+
+    pub(super) fn is_go_code(&self, address: u64) -> bool {
+        self.go().map_or(self.is_go, |go| go.contains(address))
+    }
+
+    /// Go's functions with `text` in their name. A wrapper is left to the function that it calls.
+    pub(super) fn go_functions(&self, text: &str) -> impl Iterator<Item = Symbol<'_>> {
+        let symbols = self.go().map(|go| go.table().containing(text));
+        (symbols.into_iter().flatten())
+            .filter(|it| it.is_function() && self.is_in_pclntab(it.address()))
+            .filter(|it| !self.is_go_wrapper(it))
+    }
+
+    fn is_go_wrapper(&self, symbol: &Symbol) -> bool {
+        self.go().is_some_and(|go| go.is_wrapper(symbol.address()))
+    }
+
     pub(super) fn is_c_library(&self) -> bool {
         C_LIBRARY.iter().any(|it| self.name.starts_with(it))
     }
@@ -127,7 +247,7 @@ impl Object {
 
     /// Every source of symbols. They overlap.
     fn tables(&self) -> Vec<Table<'_>> {
-        let full = Table::of(self.debug.as_ref().unwrap_or(&self.elf), SHT_SYMTAB);
+        let full = self.go().map(Go::table).or_else(|| self.full_table());
         self.dynamic_symbols().into_iter().chain(full).collect()
     }
 
@@ -143,7 +263,7 @@ impl Object {
 
     pub(super) fn functions_named(&self, name: &str) -> impl Iterator<Item = Symbol<'_>> {
         self.functions_containing(name)
-            .filter(move |symbol| symbol.name() == name)
+            .filter(move |symbol| symbol.name() == name && !self.is_go_wrapper(symbol))
     }
 
     pub(super) fn imports(&self, name: &str) -> bool {
@@ -159,15 +279,23 @@ impl Object {
 
     /// Of the names for the function that starts at `address`, the most public.
     pub(super) fn name_at(&self, address: u64) -> Option<&str> {
-        self.functions_down_from(address)
-            .take_while(|symbol| symbol.address() == address)
+        self.functions_at(address)
             .min_by_key(Symbol::obscurity)
             .map(|symbol| symbol.name())
     }
 
+    /// The aliases of the function that starts at `address`, IFUNCs apart.
+    pub(super) fn functions_at(&self, address: u64) -> impl Iterator<Item = Symbol<'_>> {
+        self.functions_down_from(address)
+            .take_while(move |symbol| symbol.address() == address)
+    }
+
+    pub(super) fn frames(&self) -> &Frames {
+        self.frames.get_or_init(|| Frames::of(&self.elf))
+    }
+
     pub(super) fn extent(&self, address: u64) -> Option<Extent> {
-        let frames = self.frames.get_or_init(|| Frames::of(&self.elf));
-        frames.extent(&self.elf, address).or_else(|| {
+        self.frames().extent(&self.elf, address).or_else(|| {
             let range = self.sized_symbol_around(address)?;
             Some(Extent {
                 range,
@@ -189,7 +317,8 @@ impl Object {
 
     fn functions_down_from(&self, address: u64) -> impl Iterator<Item = Symbol<'_>> {
         let tables = self.tables();
-        let index = self.by_address.get_or_init(|| AddressIndex::new(&tables));
+        let index = self.by_address[usize::from(self.downloaded().is_some())]
+            .get_or_init(|| AddressIndex::new(&tables));
         index.down_from(address, tables)
     }
 }

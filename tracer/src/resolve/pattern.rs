@@ -4,10 +4,11 @@ use std::fmt;
 use std::str::FromStr;
 
 use super::demangle::{Demangled, is_mangled, origin};
+use super::go_name::GoName;
 use super::path::{Component, Path, canonical, split_signature};
 use super::sieve::Sieve;
 
-/// `[OBJECT:]NAME`, where the name is bare, qualified, mangled or a glob.
+/// `[OBJECT:]NAME`, where the name is bare, qualified, mangled, a glob, `0xADDRESS` or `FILE:LINE`.
 ///
 /// A name matches whole trailing components of a function's path. Template arguments, a signature
 /// and inline namespaces count only where they are given. In a glob, `*` also crosses `::`.
@@ -20,6 +21,17 @@ pub struct Pattern {
     pub(super) path: Path,
     signature: String,
     pub(super) sieve: Sieve,
+    /// The name read as one of Go.
+    pub(super) go: GoName,
+    /// If it has one, the pattern is no name.
+    pub(super) position: Option<Position>,
+}
+
+/// A place inside a function.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Position {
+    Address(u64),
+    Line { file: String, line: u64 },
 }
 
 /// Why some text is not a [`Pattern`].
@@ -29,6 +41,8 @@ pub enum PatternError {
     NoFunction,
     /// It starts with a lone colon.
     NoObject,
+    /// It starts with `0x`, but is no address.
+    BadAddress,
 }
 
 impl fmt::Display for PatternError {
@@ -36,6 +50,7 @@ impl fmt::Display for PatternError {
         f.write_str(match self {
             Self::NoFunction => "no function is named; write `malloc`, `Class::name` or `Class::*`",
             Self::NoObject => "no object comes before the `:`; write `libc:malloc` or `malloc`",
+            Self::BadAddress => "an address has 1 to 16 hexadecimal digits; write `0x1a40`",
         })
     }
 }
@@ -47,15 +62,30 @@ impl FromStr for Pattern {
 
     fn from_str(text: &str) -> Result<Self, PatternError> {
         let text = text.trim();
-        let (object, name) = match text.split_once(':') {
+        let (rest, line) = split_line(text);
+        let (object, name) = match rest.split_once(':') {
             Some((object, name)) if !name.starts_with(':') && !object.ends_with("[abi") => {
                 (object.trim_end().rsplit('/').next(), name.trim_start())
             }
-            _ => (None, text),
+            _ => (None, rest),
         };
         if object == Some("") {
             return Err(PatternError::NoObject);
         }
+        let position = match (line, name.strip_prefix("0x")) {
+            (Some(line), _) => Some(Position::Line {
+                file: name.to_owned(),
+                line,
+            }),
+            (None, Some(digits)) => {
+                let address = u64::from_str_radix(digits, 16);
+                Some(Position::Address(
+                    address.map_err(|_| PatternError::BadAddress)?,
+                ))
+            }
+            (None, None) => None,
+        };
+        let go = GoName::parse(name);
         let (symbol, _) = origin(name.split('@').next().unwrap_or(name));
         let (name, signature) = split_signature(&symbol);
         let path = Path::parse(name);
@@ -72,8 +102,18 @@ impl FromStr for Pattern {
             },
             symbol: symbol.into_owned(),
             path,
+            go,
+            position,
         })
     }
+}
+
+/// Splits `x.cc:12` into `x.cc` and 12. No function's name is a number.
+fn split_line(text: &str) -> (&str, Option<u64>) {
+    let split = (text.rsplit_once(':'))
+        .filter(|(file, _)| !file.is_empty() && !file.ends_with(':'))
+        .and_then(|(file, line)| Some((file.trim_end(), Some(line.trim_start().parse().ok()?))));
+    split.unwrap_or((text, None))
 }
 
 impl fmt::Display for Pattern {
@@ -83,6 +123,20 @@ impl fmt::Display for Pattern {
 }
 
 impl Pattern {
+    /// The `OBJECT` that it is confined to, without a folder.
+    pub fn object(&self) -> Option<&str> {
+        self.object.as_deref()
+    }
+
+    /// A whole symbol or a whole identifier that every match has, if there is one.
+    pub(super) fn key(&self) -> Option<&str> {
+        match is_mangled(&self.symbol) {
+            _ if self.position.is_some() || self.is_glob() => None,
+            true => Some(&self.symbol),
+            false => self.sieve.identifier(),
+        }
+    }
+
     /// Whether to look in the object with this file name. `libc` is `libc.so.6` or `libc-2.31.so`,
     /// but not `libcrypto.so` or `libc-client.so`.
     pub(super) fn admits(&self, file_name: &str) -> bool {

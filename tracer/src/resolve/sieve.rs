@@ -31,7 +31,8 @@ impl Sieve {
 
     pub fn for_path(path: &Path) -> Self {
         let last = path.components.last();
-        let whole = last.and_then(|it| spelled_words(it).find(|word| *word == it.name));
+        let whole = last
+            .and_then(|it| spelled_words(it).find(|word| *word == it.name.trim_start_matches('~')));
         Self {
             words: (path.components.iter().flat_map(spelled_words))
                 .map(str::to_owned)
@@ -50,6 +51,11 @@ impl Sieve {
             (None, [code]) => code,
             (None, _) => "",
         }
+    }
+
+    /// An identifier that the symbol has whole.
+    pub fn identifier(&self) -> Option<&str> {
+        self.identifier.as_deref()
     }
 
     pub fn passes(&self, symbol: &str) -> bool {
@@ -76,7 +82,7 @@ fn spelled_words(component: &Component) -> impl Iterator<Item = &str> {
 /// Mangling puts an identifier's length before it, and Rust's v0 sometimes a `_` between them.
 fn has_identifier(symbol: &str, identifier: &str) -> bool {
     let length = identifier.len();
-    symbol.starts_with(identifier)
+    symbol.trim_start_matches('~').starts_with(identifier)
         || is_mangled(symbol)
             && (symbol.contains(&format!("{length}{identifier}"))
                 || symbol.contains(&format!("{length}_{identifier}")))

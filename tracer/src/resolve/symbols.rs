@@ -5,9 +5,12 @@ use std::ops::Range;
 use memchr::{memchr, memchr2, memmem, memrchr};
 use object::elf::{self, Sym64};
 use object::read::elf::{SectionHeader, Sym};
-use object::{LittleEndian as LE, SectionIndex};
+use object::{LittleEndian as LE, SectionIndex, U16, U32, U64};
 
 use super::elf::{Elf, span};
+
+/// A longer name reads as none, or a file could make every symbol as long as all its strings.
+const MAX_NAME: usize = 1 << 16;
 
 /// One entry of a symbol table. Its name is read only on demand, since that touches another page.
 #[derive(Clone, Copy)]
@@ -22,7 +25,7 @@ impl<'a> Symbol<'a> {
     /// The raw name, without the `@VERSION` that `.symtab` may append.
     pub fn name(&self) -> &'a str {
         let rest = self.strings.get(self.name_offset()..).unwrap_or_default();
-        let end = memchr2(0, b'@', rest).unwrap_or(0);
+        let end = memchr2(0, b'@', &rest[..rest.len().min(MAX_NAME)]).unwrap_or(0);
         str::from_utf8(&rest[..end]).unwrap_or_default()
     }
 
@@ -145,6 +148,56 @@ impl<'a> Table<'a> {
     }
 }
 
+/// A table for functions that a file lists in some other form.
+pub struct OwnedTable {
+    entries: Vec<Sym64<LE>>,
+    strings: Vec<u8>,
+}
+
+impl OwnedTable {
+    const MAX_STRINGS: usize = 1 << 29;
+
+    pub fn new(strings: &[u8]) -> Self {
+        Self {
+            entries: Vec::new(),
+            strings: strings.to_vec(),
+        }
+    }
+
+    /// Adds the function whose name is at offset `name` of the strings.
+    pub fn define(&mut self, name: u32, addresses: &Range<u64>) {
+        self.entries.push(Sym64 {
+            st_name: U32::new(LE, name),
+            st_info: elf::STB_GLOBAL << 4 | elf::STT_FUNC,
+            st_other: 0,
+            st_shndx: U16::new(LE, elf::SHN_ABS),
+            st_value: U64::new(LE, addresses.start),
+            st_size: U64::new(LE, addresses.end - addresses.start),
+        });
+    }
+
+    /// Adds the wanted symbols of `other`.
+    pub fn append(&mut self, other: Table, is_wanted: impl Fn(&Symbol) -> bool) {
+        if self.strings.len() + other.strings.len() > Self::MAX_STRINGS {
+            return;
+        }
+        let base = self.strings.len() as u32;
+        self.strings.extend(other.strings);
+        self.entries
+            .extend(other.iter().filter(is_wanted).map(|symbol| Sym64 {
+                st_name: U32::new(LE, symbol.entry.st_name(LE).saturating_add(base)),
+                ..*symbol.entry
+            }));
+    }
+
+    pub fn table(&self) -> Table<'_> {
+        Table {
+            entries: &self.entries,
+            strings: &self.strings,
+        }
+    }
+}
+
 /// The functions of an object's tables in address order, IFUNCs apart.
 pub struct AddressIndex(Vec<Place>);
 
@@ -153,6 +206,7 @@ struct Place {
     address: u64,
     table: u32,
     index: u32,
+    unit: Option<usize>,
 }
 
 impl AddressIndex {
@@ -165,6 +219,7 @@ impl AddressIndex {
                 address: symbol.address(),
                 table,
                 index,
+                unit: symbol.unit,
             }));
         }
         places.sort_unstable_by_key(|place| place.address);
@@ -179,6 +234,12 @@ impl AddressIndex {
     ) -> impl Iterator<Item = Symbol<'a>> {
         let end = self.0.partition_point(|place| place.address <= address);
         let places = self.0[..end].iter().rev();
-        places.filter_map(move |it| tables.get(it.table as usize)?.get(it.index as usize))
+        places.filter_map(move |it| {
+            let symbol = tables.get(it.table as usize)?.get(it.index as usize)?;
+            Some(Symbol {
+                unit: it.unit,
+                ..symbol
+            })
+        })
     }
 }

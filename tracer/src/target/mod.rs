@@ -188,6 +188,11 @@ pub(crate) fn descriptor_path(file: impl AsFd) -> PathBuf {
     format!("/proc/self/fd/{}", file.as_fd().as_raw_fd()).into()
 }
 
+/// Opens a regular file of tracer's own file system, and nothing else that `path` may lead to.
+pub(crate) fn open_file(path: &Path) -> io::Result<File> {
+    open_regular(&rustix::fs::open(path, PATH_ONLY, Mode::empty())?)
+}
+
 fn open_regular(found: &OwnedFd) -> io::Result<File> {
     if !FileType::from_raw_mode(rustix::fs::fstat(found)?.st_mode).is_file() {
         return Err(io::Error::other("not a regular file"));

@@ -47,6 +47,28 @@ impl Builds {
 
 #[test]
 #[ignore = "needs root: run cargo xtask test"]
+fn symbols_come_from_a_debuglink() -> Result<()> {
+    let builds = Builds::new()?;
+    assert_counts_steps(builds.start_after(
+        "objcopy --only-keep-debug counted counted.debug
+         objcopy --strip-all --add-gnu-debuglink=counted.debug counted",
+    )?)
+}
+
+#[test]
+#[ignore = "needs root: run cargo xtask test"]
+fn symbols_come_from_minidebuginfo() -> Result<()> {
+    let builds = Builds::new()?;
+    assert_counts_steps(builds.start_after(
+        "objcopy --only-keep-debug counted mini
+         objcopy --strip-all --keep-symbol=step mini
+         xz mini
+         objcopy --strip-all --add-section .gnu_debugdata=mini.xz counted",
+    )?)
+}
+
+#[test]
+#[ignore = "needs root: run cargo xtask test"]
 fn symbols_come_from_a_build_id() -> Result<()> {
     let builds = Builds::new()?;
     // A mount namespace keeps the machine's own debug folder untouched.
@@ -79,8 +101,8 @@ fn the_debug_file_of_another_build_is_refused() -> Result<()> {
          objcopy --strip-all --add-gnu-debuglink=counted.debug counted",
     )?;
     assert_refusal(
-        &run(attach_command(&target, "never_called").args(["-d", "1"]))?,
-        &["never_called"],
+        &run(attach_command(&target, "step").args(["-d", "1"]))?,
+        &["step"],
     );
     assert_eq!(target.work("100")?.get("total")?, 300);
     Ok(())

@@ -1,6 +1,6 @@
 //! Clones, aliases, segments and the work of the dynamic loader.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io::Write;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
@@ -11,7 +11,7 @@ use testkit::{Fixture, Target};
 
 use super::{find, image_of, only, start};
 use crate::resolve::elf::Elf;
-use crate::resolve::{EntryKind, Image, Objects, Slot, debug_file};
+use crate::resolve::{EntryKind, Image, Objects, Slot};
 
 const LINKINGS: [&[&str]; 4] = [
     &["-Wl,-z,lazy"],
@@ -77,7 +77,11 @@ fn addresses_lead_to_the_right_bytes() -> Result<()> {
         let (target, image) = start(fixture(flags).build()?)?;
         let at = |name| target.greeting().get(name).unwrap();
         let mut running = [0; 16];
-        image.process.read(at("work"), &mut running)?;
+        image
+            .process
+            .as_ref()
+            .unwrap()
+            .read(at("work"), &mut running)?;
         let (object, offset) = image.locate(at("work")).unwrap();
         assert!(fs::read(object.probe_path())?[offset as usize..].starts_with(&running));
         assert!(image.code(at("work")).unwrap().starts_with(&running));
@@ -131,6 +135,10 @@ fn a_lazy_slot_is_predicted_as_the_loader_then_binds_it() -> Result<()> {
     assert_eq!(owners, ["libpreload.so", "libc.so.6"]);
     assert_eq!(find(&image, "valloc")[0].object.name(), "libpreload.so");
 
+    let interposer = |name| image.interposer(&only(&image, name)).map(|it| it.name());
+    assert_eq!(interposer("libc:valloc"), Some("libpreload.so"));
+    assert_eq!(interposer("libpreload:valloc"), None);
+
     let executable = &image.loaded[0];
     let plt = executable.object.elf.section_addresses(".plt").unwrap();
     assert!(image.is_plt(executable.to_process(plt.start)));
@@ -179,14 +187,6 @@ fn a_replaced_executable_is_read_as_it_runs() -> Result<()> {
 }
 
 #[test]
-fn a_debug_file_of_another_build_is_refused() -> Result<()> {
-    let file = File::open(fixture(&["-Wl,--build-id=0x0102030405060708"]).build()?)?;
-    assert!(debug_file::of_build(&file, &[1, 2, 3, 4, 5, 6, 7, 8]).is_some());
-    assert!(debug_file::of_build(&file, &[1, 2, 3, 4, 5, 6, 7, 9]).is_none());
-    Ok(())
-}
-
-#[test]
 fn a_damaged_file_is_refused_or_read_within_its_bounds() -> Result<()> {
     let target = Target::start(fixture(&["-g0"]).build()?)?;
     let mut image = image_of(target.pid())?;
@@ -206,7 +206,7 @@ fn a_damaged_file_is_refused_or_read_within_its_bounds() -> Result<()> {
             continue;
         }
         let mut objects = Objects::default();
-        image.loaded[0].object = objects.get(file, "damaged", &image.process)?;
+        image.loaded[0].object = objects.get(file, "damaged".as_ref(), image.process.as_ref())?;
         found += find(&image, "damaged:*").len();
         let executable = &image.loaded[0];
         for &slot in executable.object.got().slots.keys() {
