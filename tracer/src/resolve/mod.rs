@@ -6,6 +6,7 @@
 mod binding;
 mod debug_file;
 mod demangle;
+mod dwarf;
 mod elf;
 mod find;
 mod frames;
@@ -18,6 +19,7 @@ mod object;
 mod path;
 mod pattern;
 mod sieve;
+mod source;
 mod symbols;
 #[cfg(test)]
 mod tests;
@@ -28,3 +30,4 @@ pub use self::function::{Entry, EntryKind, Function};
 pub use self::image::Image;
 pub use self::object::{Object, ObjectId, Objects};
 pub use self::pattern::{Pattern, PatternError};
+pub use self::source::{Effort, InlineFrame, Inlined, SourceLine};

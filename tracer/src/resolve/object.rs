@@ -76,6 +76,7 @@ impl Objects {
             frames: OnceLock::new(),
             got: OnceLock::new(),
             imports: OnceLock::new(),
+            dwarf: OnceLock::new(),
         });
         self.0.insert(id, Arc::clone(&object));
         Ok(object)
@@ -94,6 +95,7 @@ pub struct Object {
     frames: OnceLock<Frames>,
     got: OnceLock<Got>,
     imports: OnceLock<HashSet<Box<str>>>,
+    pub(super) dwarf: OnceLock<super::dwarf::Cache>,
 }
 
 impl Object {
@@ -110,6 +112,10 @@ impl Object {
     /// A path to the very file that is mapped, valid in this process while the object lives.
     pub fn probe_path(&self) -> PathBuf {
         descriptor_path(&self.file)
+    }
+
+    pub(super) fn debug_elf(&self) -> Option<&Elf> {
+        self.debug.as_ref()
     }
 
     pub(super) fn is_c_library(&self) -> bool {
