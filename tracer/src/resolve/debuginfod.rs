@@ -31,7 +31,6 @@ static UNREACHABLE: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
 
 /// The debug file of `stripped`, from the cache or from the first server that has it.
 pub fn fetch(servers: &[String], stripped: &Elf, name: &str) -> Option<Elf> {
-    servers.first()?;
     let id = stripped.build_id_text()?;
     let path = cache_folder().map(|it| it.join(format!("{id}.debug")));
     let cached = (path.as_deref()).and_then(|it| Elf::map(&open_file(it).ok()?).ok());

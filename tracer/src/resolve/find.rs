@@ -23,13 +23,13 @@ impl Image {
 
     /// What [`Self::find`] gives for each of `patterns`, in little more time than for one.
     ///
-    /// Symbols are downloaded for the executable and for objects that a pattern names, and for the
+    /// Downloads are made for the executable and for objects that a pattern names, and for the
     /// others only when a name matches nothing.
     pub fn find_all(&self, patterns: &[&Pattern]) -> Vec<Vec<Function>> {
         for pattern in patterns {
             let likely = pattern.object().map_or(1, |_| usize::MAX);
             for loaded in self.searched_for(pattern).take(likely) {
-                loaded.object.download_symbols();
+                loaded.object.allow_download();
             }
         }
         let found = self.search(patterns);
@@ -37,7 +37,7 @@ impl Image {
             let is_address = matches!(pattern.position, Some(Position::Address(_)));
             found.is_empty() && pattern.object().is_none() && !is_address
         });
-        if is_missing && self.objects().filter(|it| it.download_symbols()).count() > 0 {
+        if is_missing && self.objects().filter(|it| it.allow_download()).count() > 0 {
             return self.search(patterns);
         }
         found

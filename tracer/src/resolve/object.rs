@@ -7,6 +7,7 @@ use std::io;
 use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use anyhow::Result;
@@ -99,6 +100,7 @@ impl Objects {
                 path: path.to_owned(),
             },
             on_disk: OnceLock::new(),
+            may_download: AtomicBool::new(false),
             downloaded: OnceLock::new(),
             embedded: OnceLock::new(),
             go: OnceLock::new(),
@@ -106,6 +108,7 @@ impl Objects {
             frames: OnceLock::new(),
             got: OnceLock::new(),
             imports: OnceLock::new(),
+            dwarf: OnceLock::new(),
         });
         // The way into the target's file system closes when the target exits.
         object.local_symbols();
@@ -123,6 +126,7 @@ pub struct Object {
     is_go: bool,
     whereabouts: Whereabouts,
     on_disk: OnceLock<Option<Elf>>,
+    may_download: AtomicBool,
     downloaded: OnceLock<Option<Elf>>,
     embedded: OnceLock<Option<Elf>>,
     go: OnceLock<Option<Go>>,
@@ -131,6 +135,7 @@ pub struct Object {
     frames: OnceLock<Frames>,
     got: OnceLock<Got>,
     imports: OnceLock<HashSet<Box<str>>>,
+    pub(super) dwarf: OnceLock<super::dwarf::Cache>,
 }
 
 impl Object {
@@ -164,7 +169,7 @@ impl Object {
         self.full_table().is_none() && self.go().is_none()
     }
 
-    /// The separate debug file, which is downloaded if need be. Its segments hold no bytes, and its
+    /// The separate debug file, downloaded if that is allowed. Its segments hold no bytes, and its
     /// offsets are its own. An object with DWARF and symbols of its own has none.
     pub(super) fn debug_elf(&self) -> Option<&Elf> {
         if self.elf.has_dwarf() && self.elf.section_of_kind(SHT_SYMTAB).is_some() {
@@ -176,10 +181,15 @@ impl Object {
             .or(on_disk)
     }
 
-    /// Asks the servers for the symbols that this machine lacks. Returns whether that added any.
-    pub(super) fn download_symbols(&self) -> bool {
-        let is_due = self.downloaded.get().is_none() && self.local_symbols().is_none();
-        is_due && !self.is_go && self.download().is_some()
+    /// Lets the servers be asked for what this machine lacks: now for symbols, and for DWARF when
+    /// it is needed. Returns whether that is new.
+    pub(super) fn allow_download(&self) -> bool {
+        let is_new = !self.whereabouts.search.servers.is_empty()
+            && !self.may_download.swap(true, Ordering::Relaxed);
+        if is_new && !self.is_go && self.local_symbols().is_none() {
+            self.download();
+        }
+        is_new
     }
 
     fn on_disk(&self) -> Option<&Elf> {
@@ -188,6 +198,7 @@ impl Object {
     }
 
     fn download(&self) -> Option<&Elf> {
+        self.may_download.load(Ordering::Relaxed).then_some(())?;
         let search = || self.whereabouts.on_servers(&self.elf, &self.name);
         self.downloaded.get_or_init(search).as_ref()
     }

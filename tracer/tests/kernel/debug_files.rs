@@ -102,7 +102,7 @@ fn the_debug_file_of_another_build_is_refused() -> Result<()> {
     )?;
     assert_refusal(
         &run(attach_command(&target, "step").args(["-d", "1"]))?,
-        &["step"],
+        &["step", "another build"],
     );
     assert_eq!(target.work("100")?.get("total")?, 300);
     Ok(())

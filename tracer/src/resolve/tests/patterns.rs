@@ -91,12 +91,13 @@ proptest! {
 
     #[test]
     fn any_pattern_parses_or_is_refused(
-        text in r"(operator|::|_ZT|\[abi:| as |impl |const|\.cold|[<>(){}*?~ :.@éa1]){0,12}"
+        text in r"(operator|::|_ZT|\[abi:| as |impl |const|\.cold|0x|\(\*|\[|\]|%2e|[<>(){}*?~ :.@éa1]){0,12}"
     ) {
         if let Ok(pattern) = text.parse::<Pattern>() {
             prop_assert_eq!(pattern.to_string(), text.trim());
             for symbol in [LEGACY_TRAIT, "_ZlsIiEvT_1A", &text] {
                 matches(&pattern, symbol);
+                pattern.go.matches(symbol);
             }
         }
     }
