@@ -1,20 +1,63 @@
 //! Resolution in real processes, which print where their functions are.
 
+mod debug_files;
+mod files;
+mod go;
 mod linking;
 mod names;
 mod patterns;
+mod positions;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::sync::Arc;
 
 use anyhow::Result;
-use testkit::Target;
+use tempfile::TempDir;
+use testkit::{Fixture, Target};
 
 use super::{Function, Image, Objects};
 use crate::target::Process;
 
 fn image_of(pid: u32) -> Result<Image> {
     Image::of(&Arc::new(Process::open(pid)?), &mut Objects::default())
+}
+
+fn image_of_file(path: &Path) -> Result<Image> {
+    Image::of_file(path, &mut Objects::default())
+}
+
+/// A place to alter a program, which is called `program`.
+struct Folder(TempDir);
+
+impl Folder {
+    fn new() -> Result<Self> {
+        Ok(Self(TempDir::new()?))
+    }
+
+    fn with(fixture: Fixture) -> Result<Self> {
+        let folder = Self::new()?;
+        folder.run(&format!("cp {:?} program", fixture.build()?))?;
+        Ok(folder)
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    fn program(&self) -> PathBuf {
+        self.path("program")
+    }
+
+    fn run(&self, script: &str) -> Result<()> {
+        testkit::run(
+            Command::new("sh")
+                .args(["-ec", script])
+                .current_dir(&self.0),
+        )?
+        .success()?;
+        Ok(())
+    }
 }
 
 fn start(program: impl AsRef<Path>) -> Result<(Target, Image)> {
