@@ -6,13 +6,13 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::demangle::{Demangled, origin};
-use super::dwarf::{Cache, Dwarf, Name};
+use super::dwarf::{Cache, Dwarf, Name, Work};
 use super::image::Image;
 use super::object::Object;
 use super::pattern::Pattern;
 
 /// The bytes of DWARF that can be decompressed and searched in about 20 ms.
-const QUICK_BYTES: u64 = 2 << 20;
+const QUICK_BYTES: u64 = 4 << 20;
 
 /// A line of a source file.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -71,15 +71,20 @@ impl Image {
     pub fn inline_frames(&self, addresses: &[u64]) -> Vec<Vec<InlineFrame>> {
         self.ask_objects(addresses, |object, addresses| {
             let stacks = self.dwarf_of(object)?.stacks(addresses);
-            let mut names = Names::of(object);
-            let mut frame = |(name, line)| InlineFrame {
-                function: names.written(name),
-                line,
+            let names = Names::of(object, stacks.iter().flatten().map(|(name, _)| name));
+            let frame = |(name, line): &(Name, Option<SourceLine>)| {
+                Some(InlineFrame {
+                    function: names.written(name)?,
+                    line: line.clone(),
+                })
             };
-            let frames = stacks
-                .into_iter()
-                .map(|it| it.into_iter().map(&mut frame).collect());
-            Some(frames.collect())
+            let frames = |stack: &Vec<_>| stack.iter().map(frame).collect::<Option<_>>();
+            Some(
+                stacks
+                    .iter()
+                    .map(|it| frames(it).unwrap_or_default())
+                    .collect(),
+            )
         })
     }
 
@@ -110,14 +115,16 @@ impl Image {
                 };
                 bytes_left = left;
             }
-            let mut names = Names::of(object);
+            let copies = dwarf.copies(pattern);
+            let names = Names::of(
+                object,
+                copies.iter().flat_map(|(copy, holder)| [copy, holder]),
+            );
             let mut callers = BTreeMap::<_, BTreeSet<_>>::new();
-            for (raw, holder) in dwarf.copies(pattern) {
-                let name = names.written(Name { raw, entry: None });
-                callers
-                    .entry(name)
-                    .or_default()
-                    .insert(names.written(holder));
+            for (copy, holder) in &copies {
+                if let Some((copy, holder)) = names.written(copy).zip(names.written(holder)) {
+                    callers.entry(copy).or_default().insert(holder);
+                }
             }
             found.extend(callers.into_iter().map(|(name, callers)| Inlined {
                 name,
@@ -160,7 +167,7 @@ impl Image {
 }
 
 impl Object {
-    /// Where the statements of a line start, in the file's terms and in order. `file` is the end of
+    /// Where each piece of a line's code starts, in the file's terms and in order. `file` is the end of
     /// a path, in whole components. A line without code stands for the next that has some, if near.
     pub(super) fn addresses_of_line(&self, file: &str, line: u64) -> Vec<u64> {
         (self.dwarf()).map_or_else(Vec::new, |it| it.addresses_of_line(file, line))
@@ -175,23 +182,34 @@ impl Object {
 /// The names of an object's functions as a person writes them, each demangled once.
 struct Names<'a> {
     object: &'a Object,
-    known: HashMap<String, String>,
+    by_symbol: HashMap<&'a str, String>,
+    work: Work,
 }
 
 impl<'a> Names<'a> {
-    fn of(object: &'a Object) -> Self {
+    fn of(object: &'a Object, names: impl Iterator<Item = &'a Name>) -> Self {
+        let symbols: HashSet<_> = names.map(|it| symbol(object, it)).collect();
+        let work = Work::start();
+        let by_symbol = work.map(&Vec::from_iter(symbols), |&symbol| {
+            let name = Demangled::of(&origin(symbol).0).name;
+            work.affords(name.len()).then_some((symbol, name))
+        });
         Self {
             object,
-            known: HashMap::new(),
+            by_symbol: by_symbol.into_iter().flatten().collect(),
+            work,
         }
     }
 
-    /// A symbol comes before the name in DWARF, because patterns are matched against symbols.
-    fn written(&mut self, name: Name) -> String {
-        let symbol = name.entry.and_then(|it| self.object.name_at(it));
-        let written = self.known.entry(symbol.map_or(name.raw, str::to_owned));
-        written
-            .or_insert_with_key(|raw| Demangled::of(&origin(raw).0).name)
-            .clone()
+    fn written(&self, name: &Name) -> Option<String> {
+        let written = self.by_symbol.get(symbol(self.object, name))?;
+        self.work.affords(written.len()).then(|| written.clone())
     }
+}
+
+/// The symbol table comes before DWARF, because patterns are matched against it.
+fn symbol<'a>(object: &'a Object, name: &'a Name) -> &'a str {
+    name.entry
+        .and_then(|it| object.name_at(it))
+        .unwrap_or(&name.raw)
 }

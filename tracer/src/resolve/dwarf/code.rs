@@ -3,14 +3,22 @@
 use std::iter::from_fn;
 use std::ops::Range;
 
-use gimli::DwAt;
+use gimli::{Abbreviation, DwAt};
 
 use super::lines::Position;
-use super::units::{Entry, Unit, Value, read_attributes};
+use super::units::{Entry, Unit, Value, read_attributes, skip_tree};
 
 /// Deeper than compilers nest.
 const MAX_DEPTH: usize = 1 << 10;
 const ENTRIES_BETWEEN_CLOCKS: u32 = 1 << 10;
+
+/// Where a walk looks for functions.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Reach {
+    /// Not in the types outside functions, which fill most of a C++ unit and seldom hold code.
+    Likely,
+    Everywhere,
+}
 
 /// An entry that can have instructions: a unit, a function or an inlined copy.
 pub struct Code<'u, 'a> {
@@ -88,36 +96,46 @@ impl<'u, 'a> Unit<'u, 'a> {
     /// Visits each function, and each copy directly inside a function or copy for which `visit`
     /// returned something, which it gets back as the second argument.
     ///
-    /// Nothing can be skipped whole: a lambda's code is described inside the function around it,
+    /// No function can be skipped whole: a lambda's code is described inside the function around it,
     /// even where that function has none.
     pub fn walk<T>(
         self,
+        reach: Reach,
         mut visit: impl FnMut(&Code<'u, 'a>, Option<&T>) -> Option<T>,
     ) -> Option<()> {
         let mut entries = self.root().onwards()?;
         // The open functions and copies, each with the depth of its children.
         let mut open: Vec<(isize, Option<T>)> = Vec::new();
+        let mut depth = 0_isize;
         let mut count = 0_u32;
         while !entries.is_empty() && open.len() < MAX_DEPTH {
             count = count.wrapping_add(1);
-            if count.is_multiple_of(ENTRIES_BETWEEN_CLOCKS) && self.all.work.is_overdue() {
+            if count.is_multiple_of(ENTRIES_BETWEEN_CLOCKS) && self.all.work.is_spent() {
                 break;
             }
             let offset = entries.next_offset();
             let Some(kind) = entries.read_abbreviation().ok()? else {
-                open.pop_if(|(depth, _)| *depth > entries.next_depth());
+                open.pop_if(|(inside, _)| *inside == depth);
+                depth -= 1;
                 continue;
             };
             let around = match (kind.tag(), open.last()) {
                 (gimli::DW_TAG_subprogram, _) => None,
                 (gimli::DW_TAG_inlined_subroutine, Some((_, Some(around)))) => Some(around),
+                (gimli::DW_TAG_class_type | gimli::DW_TAG_structure_type, None)
+                | (gimli::DW_TAG_inlined_subroutine, _)
+                    if reach == Reach::Likely && has(kind, gimli::DW_AT_sibling) =>
+                {
+                    skip_tree(self, &mut entries, kind)?;
+                    continue;
+                }
                 _ => {
+                    depth += isize::from(kind.has_children());
                     entries.skip_attributes(kind.attributes()).ok()?;
                     continue;
                 }
             };
-            let has_code = (kind.attributes().iter())
-                .any(|it| matches!(it.name(), gimli::DW_AT_low_pc | gimli::DW_AT_ranges));
+            let has_code = has(kind, gimli::DW_AT_low_pc) || has(kind, gimli::DW_AT_ranges);
             let state = if has_code || around.is_some() {
                 let mut code = Code::new(self.entry(offset));
                 read_attributes(&mut entries, kind, |name, value| code.note(name, value))?;
@@ -127,9 +145,14 @@ impl<'u, 'a> Unit<'u, 'a> {
                 None
             };
             if kind.has_children() {
-                open.push((entries.next_depth(), state));
+                depth += 1;
+                open.push((depth, state));
             }
         }
         Some(())
     }
+}
+
+fn has(kind: &Abbreviation, attribute: DwAt) -> bool {
+    kind.attributes().iter().any(|it| it.name() == attribute)
 }

@@ -1,23 +1,22 @@
 //! Finds the inlined copies of the functions that a pattern names.
 
 use std::collections::{BTreeSet, HashMap};
+use std::rc::Rc;
 
 use gimli::SectionId;
 use memchr::memmem;
 
+use super::code::Reach;
 use super::units::{Entry, Unit, Units};
 use super::{Dwarf, Name};
 use crate::resolve::Pattern;
 use crate::resolve::demangle::origin;
 use crate::resolve::path::is_identifier_char;
 
-/// Compilers write a string that is no longer than an offset into the entry itself.
-const SHORTEST_SHARED_STRING: usize = 4;
-
 impl Dwarf<'_> {
-    /// The raw name of each inlined function that `pattern` names, with each function that holds a
+    /// Each inlined function that `pattern` names, with each function that holds a
     /// copy of it.
-    pub fn copies(&self, pattern: &Pattern) -> BTreeSet<(String, Name)> {
+    pub fn copies(&self, pattern: &Pattern) -> BTreeSet<(Name, Name)> {
         if !self.may_name(pattern) {
             return BTreeSet::new();
         }
@@ -32,8 +31,14 @@ impl Dwarf<'_> {
         {
             return true;
         }
+        // GCC does so with a string that is shorter than an offset, whose size this section shows.
+        let is_wide = self
+            .own
+            .get(SectionId::DebugAranges)
+            .starts_with(&[0xff; 4]);
+        let offset_size = if is_wide { 8 } else { 4 };
         let occurs = |word: &str, ends_name: bool| {
-            word.len() < SHORTEST_SHARED_STRING
+            word.len() < offset_size
                 || self.files().any(|file| {
                     let strings = file.get(SectionId::DebugStr).slice();
                     let mut after =
@@ -56,7 +61,8 @@ fn last_word(pattern: &Pattern) -> &str {
     }
 }
 
-fn copies_in(unit: Unit, pattern: &Pattern) -> Vec<(String, Name)> {
+fn copies_in(unit: Unit, pattern: &Pattern) -> Vec<(Name, Name)> {
+    let work = &unit.all.work;
     let word = memmem::Finder::new(last_word(pattern));
     let name_if_wanted = |function: Entry| {
         let declaration = function.declaration()?;
@@ -66,13 +72,12 @@ fn copies_in(unit: Unit, pattern: &Pattern) -> Vec<(String, Name)> {
                 .then_some(())?,
             None => word.find(declaration.plain?).map(drop)?,
         }
-        declaration
-            .raw()
-            .filter(|it| pattern.matches(&origin(it).0))
+        let raw = declaration.raw()?;
+        (pattern.matches(&origin(&raw).0) && work.affords(raw.len())).then(|| Rc::<str>::from(raw))
     };
     let mut verdicts = HashMap::new();
     let mut found = HashMap::new();
-    unit.walk(|code, holder| {
+    unit.walk(Reach::Everywhere, |code, holder| {
         let Some(&(holder, entry)) = holder else {
             return Some((code.function(), code.ranges().next()?.start));
         };
@@ -81,7 +86,7 @@ fn copies_in(unit: Unit, pattern: &Pattern) -> Vec<(String, Name)> {
         if let Some(name) = verdict.or_insert_with(|| name_if_wanted(function)) {
             found
                 .entry((function.key(), entry))
-                .or_insert_with(|| (name.clone(), holder));
+                .or_insert_with(|| (Rc::clone(name), holder));
         }
         Some((holder, entry))
     });
@@ -90,13 +95,19 @@ fn copies_in(unit: Unit, pattern: &Pattern) -> Vec<(String, Name)> {
         .filter_map(|((_, entry), (name, holder))| {
             let raw = holder.declaration()?.raw()?;
             // GCC splits a function and then inlines the part back, which loses no call.
-            (raw != name).then_some((
-                name,
-                Name {
-                    raw,
-                    entry: Some(entry),
-                },
-            ))
+            let is_wanted = raw != *name && work.affords(name.len() + raw.len());
+            is_wanted.then(|| {
+                (
+                    Name {
+                        raw: name.to_string(),
+                        entry: None,
+                    },
+                    Name {
+                        raw,
+                        entry: Some(entry),
+                    },
+                )
+            })
         });
     copies.collect()
 }

@@ -17,7 +17,6 @@ const MAX_LINES_AHEAD: u64 = 20;
 /// A parsed list of files can be a hundred times the size of the stored one.
 const MAX_HEADER_SIZE: usize = 1 << 20;
 const MAX_TABLES: usize = 1 << 20;
-const MAX_ADDRESSES_OF_LINE: usize = 1 << 20;
 
 /// The line table of one unit.
 pub struct Table<'d, 'a> {
@@ -51,7 +50,7 @@ pub enum Tie {
 impl<'a> Dwarf<'a> {
     /// The line of each of the sorted `addresses`.
     pub fn lines(&self, addresses: &[u64]) -> Vec<Option<SourceLine>> {
-        let found = self.map_tables(|table| table.lines(addresses, Tie::FirstStatement));
+        let found = self.map_tables(|table, _| table.lines(addresses, Tie::FirstStatement));
         let mut lines = vec![None; addresses.len()];
         // Of the units that describe one template instance, the linker kept the first.
         for (index, line) in found.into_iter().flatten() {
@@ -60,15 +59,15 @@ impl<'a> Dwarf<'a> {
         lines
     }
 
-    /// Where the statements of a line start, or else those of the next line that has any.
+    /// Where each piece of the code for a line starts, or else for the next line that has any.
     pub fn addresses_of_line(&self, file: &str, line: u64) -> Vec<u64> {
         let file = normalized(file);
-        let found = self.map_tables(|table| table.statements_from(&file, line));
-        let mut by_file = BTreeMap::<_, Statements>::new();
-        for (path, statements) in found.into_iter().flatten() {
+        let found = self.map_tables(|table, work| table.code_from(&file, line, work));
+        let mut by_file = BTreeMap::<_, LowestLine>::new();
+        for (path, lowest) in found.into_iter().flatten() {
             let nearest = by_file.entry(path).or_default();
-            for address in statements.addresses {
-                nearest.offer(statements.line, address);
+            for address in lowest.addresses {
+                nearest.offer(lowest.line, address);
             }
         }
         let mut addresses: Vec<_> = by_file.into_values().flat_map(|it| it.addresses).collect();
@@ -88,7 +87,7 @@ impl<'a> Dwarf<'a> {
         })
     }
 
-    fn map_tables<R: Default + Send>(&self, run: impl Fn(Table) -> R + Sync) -> Vec<R> {
+    fn map_tables<R: Default + Send>(&self, run: impl Fn(Table, &Work) -> R + Sync) -> Vec<R> {
         self.fetch(&SECTIONS);
         let section = self.own.get(SectionId::DebugLine);
         let after = |&offset: &usize| {
@@ -98,8 +97,11 @@ impl<'a> Dwarf<'a> {
             (!rest.is_empty()).then(|| section.len() - rest.len())
         };
         let offsets: Vec<_> = successors(Some(0), after).take(MAX_TABLES).collect();
-        Work::start().map(&offsets, |&offset| {
-            self.table(offset).map(&run).unwrap_or_default()
+        let work = Work::start();
+        work.map(&offsets, |&offset| {
+            self.table(offset)
+                .map(|it| run(it, &work))
+                .unwrap_or_default()
         })
     }
 }
@@ -153,8 +155,8 @@ impl Table<'_, '_> {
         Some(SourceLine { file, line })
     }
 
-    /// For each file whose path ends in `wanted`, the first statements at or after `line`.
-    fn statements_from(&self, wanted: &str, line: u64) -> Vec<(String, Statements)> {
+    /// For each file whose path ends in `wanted`, the code of the first line at or after `line`.
+    fn code_from(&self, wanted: &str, line: u64, work: &Work) -> Vec<(String, LowestLine)> {
         let header = self.program.header();
         let base_name = wanted.rsplit('/').next().unwrap_or(wanted);
         let mut files: BTreeMap<_, _> = (0..=header.file_names().len() as u64)
@@ -163,18 +165,21 @@ impl Table<'_, '_> {
                 name.ends_with(base_name.as_bytes()).then_some(())?;
                 let path = self.path(index)?;
                 let folder = path.strip_suffix(wanted)?;
-                (folder.is_empty() || folder.ends_with('/'))
-                    .then(|| (index, (path, Statements::default())))
+                let is_whole = folder.is_empty() || folder.ends_with('/');
+                (is_whole && work.affords(path.len()))
+                    .then(|| (index, (path, LowestLine::default())))
             })
             .collect();
         if !files.is_empty() {
             let near = line.max(1)..=line.saturating_add(MAX_LINES_AHEAD);
             self.for_each_row(|row| {
-                if row.starts_statement
+                // GCC marks no statement on some lines of an inlined function.
+                if (row.starts_statement || !row.addresses.is_empty())
                     && near.contains(&row.position.line)
-                    && let Some((_, statements)) = files.get_mut(&row.position.file)
+                    && let Some((_, lowest)) = files.get_mut(&row.position.file)
+                    && work.affords(size_of::<u64>())
                 {
-                    statements.offer(row.position.line, row.addresses.start);
+                    lowest.offer(row.position.line, row.addresses.start);
                 }
             });
         }
@@ -243,20 +248,20 @@ impl Table<'_, '_> {
     }
 }
 
-/// The statements of the lowest line offered.
+/// The addresses of the lowest line offered.
 #[derive(Default)]
-struct Statements {
+struct LowestLine {
     line: u64,
     addresses: Vec<u64>,
 }
 
-impl Statements {
+impl LowestLine {
     fn offer(&mut self, line: u64, address: u64) {
         if self.addresses.is_empty() || line < self.line {
             self.line = line;
             self.addresses.clear();
         }
-        if line == self.line && self.addresses.len() < MAX_ADDRESSES_OF_LINE {
+        if line == self.line {
             self.addresses.push(address);
         }
     }

@@ -26,6 +26,7 @@ use object::read::elf::SectionHeader;
 
 pub use self::names::Name;
 use self::sections::{Inflated, Sections};
+pub use self::work::Work;
 use super::elf::{Elf, span};
 use crate::target::Process;
 
@@ -91,7 +92,7 @@ impl<'a> Dwarf<'a> {
     fn fetch(&self, ids: &[SectionId]) {
         let mut missing = self.in_all_files(ids);
         missing.retain(|(file, id)| file.needs_inflating(*id));
-        work::Work::start().map(&missing, |(file, id)| file.get(*id));
+        Work::start().map(&missing, |(file, id)| file.get(*id));
     }
 
     fn in_all_files(&self, ids: &[SectionId]) -> Vec<(Sections<'a>, SectionId)> {

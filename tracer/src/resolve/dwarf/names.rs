@@ -15,7 +15,7 @@ const MAX_SYMBOL: usize = 1 << 16;
 /// How many functions around a local class still count for its name.
 const MAX_ENCLOSING: usize = 4;
 
-/// What an out-of-line function is called, and where to look for its symbol.
+/// What a function is called, and where to look for its symbol.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Name {
     /// The linkage name, or else the qualified one.

@@ -20,9 +20,10 @@ const MAX_INFLATED: u64 = 2 << 30;
 static INFLATED: AtomicU64 = AtomicU64::new(0);
 
 /// The sections that are ever read.
-const USED: [SectionId; 9] = [
+const USED: [SectionId; 10] = [
     SectionId::DebugAbbrev,
     SectionId::DebugAddr,
+    SectionId::DebugAranges,
     SectionId::DebugInfo,
     SectionId::DebugLine,
     SectionId::DebugLineStr,

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use super::code::Code;
+use super::code::{Code, Reach};
 use super::lines::{self, Position, Tie};
 use super::units::{self, Entry, Unit, Units};
 use super::{Dwarf, Name, within};
@@ -55,23 +55,19 @@ impl Dwarf<'_> {
                         .or_insert_with(|| function.declaration()?.raw());
                     let outer_line = table.as_ref().and_then(|it| it.line(call));
                     let line = std::mem::replace(&mut line, outer_line);
-                    Some((
-                        Name {
-                            raw: raw.clone()?,
-                            entry,
-                        },
-                        line,
-                    ))
+                    let raw = raw.clone()?;
+                    let size = raw.len() + line.as_ref().map_or(0, |it| it.file.len());
+                    (unit.all.work.affords(size)).then_some((Name { raw, entry }, line))
                 },
             );
             // Without one of its frames, a stack would show a call that the source does not have.
             frames.collect::<Option<_>>().unwrap_or_default()
         };
-        levels(unit, addresses)
-            .into_iter()
-            .enumerate()
-            .map(stack)
-            .collect()
+        let mut found = levels(unit, addresses, Reach::Likely);
+        if found.iter().any(Vec::is_empty) {
+            found = levels(unit, addresses, Reach::Everywhere);
+        }
+        found.into_iter().enumerate().map(stack).collect()
     }
 }
 
@@ -97,9 +93,9 @@ fn by_unit(units: &Units, addresses: &[u64]) -> BTreeMap<usize, Vec<usize>> {
 }
 
 /// What lies around each address, from the outermost.
-fn levels<'u, 'a>(unit: Unit<'u, 'a>, addresses: &[u64]) -> Vec<Vec<Level<'u, 'a>>> {
+fn levels<'u, 'a>(unit: Unit<'u, 'a>, addresses: &[u64], reach: Reach) -> Vec<Vec<Level<'u, 'a>>> {
     let mut levels = vec![Vec::new(); addresses.len()];
-    unit.walk(|code, around: Option<&usize>| {
+    unit.walk(reach, |code, around: Option<&usize>| {
         let depth = around.map_or(0, |it| it + 1);
         let mut entry = None;
         let mut is_hit = false;

@@ -1,4 +1,4 @@
-//! Spreads the work for one question over the cores, and limits its time.
+//! Spreads the work for one question over the cores, and limits its time and its answer.
 
 use std::panic::resume_unwind;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
@@ -7,12 +7,15 @@ use std::time::{Duration, Instant};
 
 /// Entries can share their lists, so a small crafted file can describe work without end.
 const TIME_LIMIT: Duration = Duration::from_secs(60);
+/// They share their names too, which an answer repeats.
+const MAX_ANSWER_BYTES: usize = 256 << 20;
 /// The target needs the other cores.
 const MAX_THREADS: usize = 4;
 
 /// The work for one question.
 pub struct Work {
     deadline: Instant,
+    answer_bytes: AtomicUsize,
     has_warned: AtomicBool,
 }
 
@@ -20,23 +23,31 @@ impl Work {
     pub fn start() -> Self {
         Self {
             deadline: Instant::now() + TIME_LIMIT,
+            answer_bytes: AtomicUsize::new(0),
             has_warned: AtomicBool::new(false),
         }
     }
 
     /// Whether to give up.
-    pub fn is_overdue(&self) -> bool {
-        let is_overdue = Instant::now() > self.deadline;
-        if is_overdue && !self.has_warned.swap(true, Relaxed) {
+    pub fn is_spent(&self) -> bool {
+        let is_spent =
+            Instant::now() > self.deadline || self.answer_bytes.load(Relaxed) > MAX_ANSWER_BYTES;
+        if is_spent && !self.has_warned.swap(true, Relaxed) {
             log::warn!(
-                "gave up reading debug information after {TIME_LIMIT:?}, so some source lines \
-                 and inlined functions are missing"
+                "debug information takes over {TIME_LIMIT:?} to read or gives over {} MiB of \
+                 answers, so some source lines and inlined functions are missing",
+                MAX_ANSWER_BYTES >> 20
             );
         }
-        is_overdue
+        is_spent
     }
 
-    /// The result of each job in order, as far as there is time.
+    /// Whether the answer may grow by `bytes`.
+    pub fn affords(&self, bytes: usize) -> bool {
+        self.answer_bytes.fetch_add(bytes, Relaxed) <= MAX_ANSWER_BYTES || !self.is_spent()
+    }
+
+    /// The result of each job in order, as far as the limits allow.
     pub fn map<'j, J: Sync, R: Send>(
         &self,
         jobs: &'j [J],
@@ -45,7 +56,7 @@ impl Work {
         let next = AtomicUsize::new(0);
         let take_jobs = || {
             let mut results = Vec::new();
-            while !self.is_overdue() {
+            while !self.is_spent() {
                 let index = next.fetch_add(1, Relaxed);
                 let Some(job) = jobs.get(index) else { break };
                 results.push((index, run(job)));

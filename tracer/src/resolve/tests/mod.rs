@@ -3,6 +3,7 @@
 mod linking;
 mod names;
 mod patterns;
+mod source;
 
 use std::path::Path;
 use std::sync::Arc;
