@@ -35,5 +35,5 @@ pub use self::frames::Extent;
 pub use self::function::{Entry, EntryKind, Function};
 pub use self::image::Image;
 pub use self::object::{Object, ObjectId, Objects};
-pub use self::pattern::{Pattern, PatternError};
+pub use self::pattern::{Pattern, PatternError, glob_matches};
 pub use self::source::{Effort, InlineFrame, Inlined, SourceLine};

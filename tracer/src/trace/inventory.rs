@@ -75,7 +75,7 @@ fn plan_each(image: &Image, policy: Policy, functions: &[Function]) -> Vec<Liste
             .map_err(|refusal| refusal.to_string());
         Listed {
             info: describe(image, function, &plan),
-            size: function.size(),
+            size: function.size,
             source: None,
             typical_cost_ns: plan.ok().map(|plan| plan.typical_cost),
         }

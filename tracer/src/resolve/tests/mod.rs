@@ -7,6 +7,7 @@ mod linking;
 mod names;
 mod patterns;
 mod positions;
+mod source;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
