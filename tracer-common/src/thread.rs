@@ -82,14 +82,21 @@ impl Truncated for Thread {
 }
 
 impl Thread {
+    /// Whether this thread has run the call of `frame`, and no other fiber, since that began.
+    #[inline(always)]
+    pub fn ran_only(&self, frame: &Frame, control: &Control) -> bool {
+        let began = frame.start.wall_time;
+        let kept_its_fiber =
+            self.fiber_switched_at < began && control.switches_watched_since.get() <= began;
+        frame.thread == self.born && (frame.closed != 0 || kept_its_fiber)
+    }
+
     /// Which values of a call that has run on this thread since `frame` are its own: none if
     /// other work may have got among them, and no counter that has had a break.
     #[inline(always)]
     pub fn validity(&self, frame: &Frame, control: &Control, counters: usize) -> Validity {
         let began = frame.start.wall_time;
-        let alone = frame.closed != 0
-            || self.fiber_switched_at < began && control.switches_watched_since.get() <= began;
-        if frame.thread != self.born || frame.read == 0 || !alone || self.missed_switch_at > began {
+        if !self.ran_only(frame, control) || frame.read == 0 || self.missed_switch_at > began {
             return Validity(0);
         }
         let mut valid = Validity::SCHEDULER;

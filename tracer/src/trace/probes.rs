@@ -151,8 +151,7 @@ impl Probes {
         self.outbox
             .update(Update::Process(member.process.pid(), member.process.name()));
         if !member.image.is_loading() {
-            self.outbox
-                .send(Message::Image(key, Arc::clone(&member.image)));
+            self.outbox.send(Message::Image(Arc::clone(&member.image)));
         }
         if member.hides_switches {
             self.watch_switches(false);

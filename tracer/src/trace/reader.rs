@@ -146,7 +146,7 @@ impl<'a, O: Observer> Reader<'a, O> {
                     .correct(&call, self.started.unwrap_or(0), &mut sample);
                 self.observer.sample(&sample)
             }
-            Message::Image(_, image) => {
+            Message::Image(image) => {
                 self.first_image.get_or_insert(image);
                 Ok(())
             }

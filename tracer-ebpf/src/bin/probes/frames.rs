@@ -153,7 +153,8 @@ impl Hit {
             call.valid = self.thread.validity(frame, &self.shared.control, counters);
         }
         call.cost.subtract(&frame.start, counters);
-        if frame.thread != self.thread.born {
+        // Another fiber's hits need not have delayed a call that was waiting anyway.
+        if !self.thread.ran_only(frame, &self.shared.control) {
             call.cost.hits = Hits::default();
             call.cost.hits.0[self.kind.index()] = 1;
         }
