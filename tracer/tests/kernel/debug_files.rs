@@ -101,8 +101,8 @@ fn the_debug_file_of_another_build_is_refused() -> Result<()> {
          objcopy --strip-all --add-gnu-debuglink=counted.debug counted",
     )?;
     assert_refusal(
-        &run(attach_command(&target, "step").args(["-d", "1"]))?,
-        &["step", "another build"],
+        &run(attach_command(&target, "never_called").args(["-d", "1"]))?,
+        &["never_called", "another build"],
     );
     assert_eq!(target.work("100")?.get("total")?, 300);
     Ok(())
