@@ -19,6 +19,7 @@ pub const TESTS: &[&str] = &[
     "golang-go",
     "libboost-context-dev",
     "libc6-dbg",
+    "postgresql",
     "python3",
     "redis-server",
     "xz-utils",

@@ -148,7 +148,8 @@ impl Pattern {
         })
     }
 
-    pub(super) fn is_glob(&self) -> bool {
+    /// Whether it holds a wildcard.
+    pub fn is_glob(&self) -> bool {
         self.path.components.iter().any(Component::is_glob)
     }
 
@@ -219,7 +220,7 @@ fn ends_with_glob(path: &[Component], wanted: &[Component]) -> bool {
 }
 
 /// `*` stands for any bytes and `?` for one.
-pub(super) fn glob_matches(glob: &str, text: &str) -> bool {
+pub fn glob_matches(glob: &str, text: &str) -> bool {
     let (mut glob, mut text) = (glob.as_bytes(), text.as_bytes());
     // On a mismatch it is enough to let the latest `*` take one more byte.
     let mut retry: Option<(&[u8], &[u8])> = None;
