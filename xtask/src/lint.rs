@@ -23,6 +23,10 @@ pub fn run() -> Result<()> {
         .args(["check", "--workspace", "--locked"])
         .run()?;
 
-    ebpf::cargo("clippy")?.args(DENY_WARNINGS).run()?;
-    ebpf::cargo("check")?.run()
+    for architecture in ebpf::ARCHITECTURES {
+        ebpf::cargo("clippy", architecture)?
+            .args(DENY_WARNINGS)
+            .run()?;
+    }
+    ebpf::cargo("check", ebpf::ARCHITECTURES[0])?.run()
 }

@@ -21,7 +21,7 @@ use crate::{
 };
 
 /// Rounds of measurement. The leaves take turns, so that a slow moment hits all alike.
-const ROUNDS: usize = 41;
+const ROUNDS: usize = 25;
 /// Calls of a leaf in one round.
 const BATCH: u32 = 12;
 
@@ -205,7 +205,7 @@ fn summarise(kernel: &Kernel, calls: &[Vec<Call>]) -> Option<Calibration> {
     Some(Calibration::new(&by_metric, jitter))
 }
 
-#[cfg(test)]
+#[cfg(all(test, target_arch = "x86_64"))]
 mod tests {
     use super::*;
 

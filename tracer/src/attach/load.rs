@@ -13,12 +13,18 @@ use aya_obj::{
     EbpfSectionKind, Object, ProgramSection,
     generated::{bpf_attach_type, bpf_map_type, bpf_prog_type},
 };
+use procfs::KernelVersion;
 use tracer_common::{Config, Frame, Thread, Truncated};
 
 use super::sys::{self, Map, MapShape};
 
+const BPF_F_NO_PREALLOC: u32 = 1;
+
 /// The ELF parser needs its input aligned.
+#[cfg(target_arch = "x86_64")]
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/probes-x86_64.o");
+#[cfg(target_arch = "aarch64")]
+static OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/probes-aarch64.o");
 
 /// The maps and the programs, by their names in the BPF source.
 pub struct Loaded {
@@ -57,8 +63,19 @@ pub fn load(config: &Config, rings: &[Map], multi: bool) -> Result<Loaded> {
     // The verifier works while the kernel waits out the grace period for the rings.
     let programs = std::thread::scope(|scope| {
         let filled = scope.spawn(|| maps["RINGS"].set_descriptors(rings));
-        let programs = (object.programs.keys())
-            .map(|name| Ok((name.clone(), load_program(&object, name, multi)?)))
+        let object = &object;
+        let loading = object
+            .programs
+            .keys()
+            .map(|name| (name, scope.spawn(move || load_program(object, name, multi))));
+        let programs = Vec::from_iter(loading)
+            .into_iter()
+            .map(|(name, thread)| {
+                Ok((
+                    name.clone(),
+                    thread.join().expect("the thread does not panic")?,
+                ))
+            })
             .collect::<Result<_>>();
         filled
             .join()
@@ -85,7 +102,12 @@ fn create_map(
     let counters = config.counters as usize;
     match name {
         "FRAMES" => shape.value_size = Frame::size_with(counters) as u32,
-        "THREADS" => shape.value_size = Thread::size_with(counters) as u32,
+        "THREADS" => {
+            shape.value_size = Thread::size_with(counters) as u32;
+            // Filling it in advance takes a tenth of the start-up. Since 6.1 any program may allocate.
+            let allocates = KernelVersion::current()? >= KernelVersion::new(6, 1, 0);
+            shape.flags = if allocates { BPF_F_NO_PREALLOC } else { 0 };
+        }
         "RINGS" => shape.entries = config.cpus,
         "COUNTERS" => shape.entries = (config.counters * config.cpus).max(1),
         _ => {}

@@ -1,6 +1,6 @@
 //! Chooses the sites at which control is seen to leave a function.
 //!
-//! The kernel single-steps a `ret`, which costs many times what an emulated instruction does. So
+//! On x86-64 the kernel single-steps a `ret`, which costs many times what an emulated instruction does. So
 //! the search walks back from it, over instructions that only restore registers, to the branches
 //! that lead there. The sites that it finds form a cut: each way to the exit passes exactly one.
 
@@ -36,6 +36,16 @@ impl<'a> Exits<'a> {
 
     /// The sites for a return instruction.
     pub fn for_return(&mut self, index: usize) -> Result<Vec<Position>, Refusal> {
+        let instruction = &self.body.nodes[index].instruction;
+        if instruction.is_emulated() {
+            return Ok(Vec::from_iter(Position::new(
+                instruction,
+                None,
+                Relative::STACK,
+                1,
+                Why::Emulated,
+            )));
+        }
         (self.visits_left, self.unmeasured) = (MAX_VISITS, false);
         self.before(index, Relative::STACK, 1)
             .ok_or(Refusal::NoExitSite)

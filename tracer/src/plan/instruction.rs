@@ -21,7 +21,11 @@ pub enum Flow {
     /// The destination.
     Jump(Destination),
     /// The next one or the target, as [`Site::taken_when`](tracer_common::Site::taken_when) says.
-    Branch { target: u64, taken_when: u32 },
+    /// Without a table, the flags do not tell which.
+    Branch {
+        target: u64,
+        taken_when: Option<u32>,
+    },
     /// The destination, and then the next one.
     Call(Destination),
     /// The kernel, which can block, cancel the thread or return twice.

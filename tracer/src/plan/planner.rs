@@ -178,7 +178,9 @@ impl<'a> Planner<'a> {
     }
 
     fn is_closed(&mut self, callee: Callee) -> bool {
-        self.policy.return_probes && self.closure.contains(&mut self.bodies, callee)
+        arch::WANTS_RETURN_PROBES
+            && self.policy.return_probes
+            && self.closure.contains(&mut self.bodies, callee)
     }
 
     fn by_return_probe(&mut self, body: &Body) -> Option<Plan> {

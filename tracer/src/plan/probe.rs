@@ -69,7 +69,10 @@ impl Position {
         why: Why,
     ) -> Option<Self> {
         let taken_when = match instruction.flow {
-            Flow::Branch { taken_when, .. } => taken_when,
+            Flow::Branch {
+                taken_when: None, ..
+            } if taken.is_some() => return None,
+            Flow::Branch { taken_when, .. } => taken_when.unwrap_or(0),
             _ => 0,
         };
         let (offset, skipped) = (slot.offset.try_into().ok()?, skipped.try_into().ok()?);

@@ -17,24 +17,28 @@ pub const EMPTY: &str = "xtask/bpf/empty.o";
 const TARGET: &str = "bpfel-unknown-none";
 
 /// The compiler flags that shape the objects. Debug info would bring BTF, which nothing reads.
-const FLAGS: &[&str] = &[
-    "-Ctarget-cpu=v3",
-    "-Cdebuginfo=0",
-    "--cfg=bpf_target_arch=\"x86_64\"",
+const FLAGS: &[&str] = &["-Ctarget-cpu=v3", "-Cdebuginfo=0"];
+
+/// An architecture, a binary of `tracer-ebpf`, and where its object is committed.
+const OBJECTS: &[(&str, &str, &str)] = &[
+    ("x86_64", "probes", "tracer/bpf/probes-x86_64.o"),
+    ("aarch64", "probes", "tracer/bpf/probes-aarch64.o"),
+    ("x86_64", "empty", EMPTY),
 ];
 
-/// Each binary of `tracer-ebpf`, and where its object is committed.
-const OBJECTS: &[(&str, &str)] = &[("probes", "tracer/bpf/probes-x86_64.o"), ("empty", EMPTY)];
+/// The architectures whose registers the programs can read.
+pub const ARCHITECTURES: [&str; 2] = ["x86_64", "aarch64"];
 
 /// Rebuilds the objects and their digests.
 pub fn build() -> Result<()> {
     toolchain::install_linker()?;
     // Taken first, so that an edit during the build leaves the objects marked as stale.
     let sources = digest::of_sources(shell::workspace(), FLAGS)?;
-    cargo("build")?.run()?;
-
-    for (binary, path) in OBJECTS {
-        let built = toolchain::target_dir()
+    for architecture in ARCHITECTURES {
+        cargo("build", architecture)?.run()?;
+    }
+    for (architecture, binary, path) in OBJECTS {
+        let built = toolchain::target_dir(architecture)
             .join(TARGET)
             .join("release")
             .join(binary);
@@ -50,7 +54,7 @@ pub fn build() -> Result<()> {
 /// Fails unless the committed objects were built from the present sources. Needs no BPF toolchain.
 pub fn check() -> Result<()> {
     let sources = digest::of_sources(shell::workspace(), FLAGS)?;
-    OBJECTS.iter().try_for_each(|(_, path)| {
+    OBJECTS.iter().try_for_each(|(.., path)| {
         digest::verify(&shell::workspace().join(path), &sources)
             .with_context(|| format!("{path} is stale (run `cargo xtask build-ebpf`)"))
     })

@@ -16,12 +16,12 @@ use crate::shell::{self, Run};
 const LIBRARY: &str = "lib/rustlib/src/rust/library";
 
 /// The folder that cargo builds `tracer-ebpf` in.
-pub fn target_dir() -> PathBuf {
-    shell::scratch("ebpf")
+pub fn target_dir(architecture: &str) -> PathBuf {
+    shell::scratch("ebpf").join(architecture)
 }
 
 /// `cargo SUBCOMMAND` for `tracer-ebpf` on the BPF target.
-pub fn cargo(subcommand: &str) -> Result<Command> {
+pub fn cargo(subcommand: &str, architecture: &str) -> Result<Command> {
     let mut cargo = shell::cargo();
     let mut sysroot = PathBuf::from(rustc(&["--print", "sysroot"])?);
     if !sysroot.join(LIBRARY).exists() && !rustup_adds_source() {
@@ -38,8 +38,12 @@ pub fn cargo(subcommand: &str) -> Result<Command> {
             "--target",
             TARGET,
         ])
-        .env("CARGO_TARGET_DIR", target_dir())
-        .env("CARGO_ENCODED_RUSTFLAGS", rustflags(&sysroot).join("\x1f"))
+        .env("CARGO_TARGET_DIR", target_dir(architecture))
+        .env(
+            "CARGO_ENCODED_RUSTFLAGS",
+            rustflags(&sysroot).join("\x1f")
+                + &format!("\x1f--cfg=bpf_target_arch=\"{architecture}\""),
+        )
         // Unlocks `-Zbuild-std` on a stable toolchain.
         .env("RUSTC_BOOTSTRAP", "1");
     Ok(cargo)

@@ -1,10 +1,15 @@
 //! The target's registers, by their role.
 
-use aya_ebpf::{EbpfContext, bindings::pt_regs, cty::c_void, helpers::generated};
+use aya_ebpf::{EbpfContext, cty::c_void, helpers::generated};
+
+#[cfg(bpf_target_arch = "x86_64")]
+type Saved = aya_ebpf::bindings::pt_regs;
+#[cfg(bpf_target_arch = "aarch64")]
+type Saved = aya_ebpf::bindings::user_pt_regs;
 
 /// The context of a uprobe or a perf event. Both begin with the user registers.
 #[derive(Clone, Copy)]
-pub struct Registers(*const pt_regs);
+pub struct Registers(*const Saved);
 
 /// Reads one register. The verifier wants a load at a constant offset from the context, which a
 /// volatile read keeps the compiler from merging with another.
@@ -64,6 +69,44 @@ impl Registers {
     #[inline(always)]
     pub fn caller(self, slot: u64) -> u64 {
         read_user(slot)
+    }
+}
+
+#[cfg(bpf_target_arch = "aarch64")]
+impl Registers {
+    /// How far above the slot the stack pointer is after a return.
+    pub const POPPED: u64 = 0;
+
+    #[inline(always)]
+    pub fn address(self) -> u64 {
+        register!(self, pc)
+    }
+
+    #[inline(always)]
+    pub fn stack(self) -> u64 {
+        register!(self, sp)
+    }
+
+    #[inline(always)]
+    pub fn frame(self) -> u64 {
+        register!(self, regs[29])
+    }
+
+    #[inline(always)]
+    pub fn goroutine(self) -> u64 {
+        register!(self, regs[28])
+    }
+
+    /// V, C, Z and N, packed from the lowest bit up.
+    #[inline(always)]
+    pub fn conditions(self) -> u64 {
+        register!(self, pstate) >> 28 & 15
+    }
+
+    /// The return address of the call that is just beginning, without its signature.
+    #[inline(always)]
+    pub fn caller(self, _slot: u64) -> u64 {
+        register!(self, regs[30]) & ((1 << 48) - 1)
     }
 }
 

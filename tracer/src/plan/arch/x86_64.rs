@@ -13,10 +13,14 @@ use crate::plan::{
     instruction::{Destination, Flow, Instruction, Pointers, Relative},
 };
 
+pub use super::x86_64_switch::switch;
+
 type Decoded = iced_x86::Instruction;
 
 /// What a probe puts in place of an instruction.
 pub const BREAKPOINT: &[u8] = &[0xcc];
+/// A `ret` is single-stepped, so a return probe is often the cheapest exit.
+pub const WANTS_RETURN_PROBES: bool = true;
 /// How a call moves the stack pointer.
 pub const PUSHED_BY_CALL: i64 = -8;
 
@@ -109,7 +113,7 @@ fn flow(decoded: &Decoded) -> Flow {
         (_, Mnemonic::Ret) => Flow::Return,
         (FlowControl::ConditionalBranch, _) | (_, Mnemonic::Xbegin) => Flow::Branch {
             target: decoded.near_branch_target(),
-            taken_when: truth_table(decoded.condition_code()),
+            taken_when: Some(truth_table(decoded.condition_code())),
         },
         (FlowControl::Next | FlowControl::XbeginXabortXend, _) => Flow::Next,
         (FlowControl::UnconditionalBranch | FlowControl::IndirectBranch, _) => {

@@ -89,12 +89,12 @@ pub fn measure(tracer: &Path) -> Result<Section> {
     let function = Function {
         pid,
         file,
-        symbol: "_ZN9BlueStore18queue_transactions*",
+        symbol: "*18queue_transactions*",
     };
     let theirs = medians(|| peak_at_first_event(&function))?;
 
     let listed = Command::new(tracer)
-        .args(["list", "--format", "json", "--binary", OSD, "Blue*::*"])
+        .args(["list", "--format", "json", "--binary", OSD])
         .read()?;
     let listed: Value = serde_json::from_str(&listed)?;
     let symbols = listed["functions"]
@@ -102,7 +102,7 @@ pub fn measure(tracer: &Path) -> Result<Section> {
         .into_iter()
         .flatten()
         .filter_map(|it| it["symbol"].as_str());
-    let symbols: Vec<_> = symbols.take(1000).collect();
+    let symbols: Vec<_> = symbols.step_by(20).take(1000).collect();
     anyhow::ensure!(symbols.len() == 1000, "ceph-osd has too few such functions");
     let many = medians(|| attach(tracer, pid, &symbols, true))?;
     drop(lab);
@@ -120,7 +120,7 @@ pub fn measure(tracer: &Path) -> Result<Section> {
     );
     for (label, (seconds, peak)) in [
         ("tracer, one bare name, to `attached`", ours),
-        ("bpftrace, one name", theirs),
+        ("bpftrace, the same functions by a glob", theirs),
         ("tracer, 1,000 names, attach and detach", many),
     ] {
         section.row(label, [format!("{seconds:.3}"), format!("{peak:.0}")]);
