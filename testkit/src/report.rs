@@ -98,6 +98,10 @@ pub struct Function {
     pub no_calls: Option<String>,
     /// What its calls have in common, under `--by`.
     pub group: Option<Group>,
+    /// Present if the slowest calls are much slower.
+    pub tail: Option<Tail>,
+    /// The slowest calls, in order.
+    pub slowest: Vec<SlowCall>,
     /// What became of the calls.
     pub calls: Calls,
     /// Present if the budget took the probes off at times.
@@ -132,6 +136,22 @@ pub struct Group {
     pub id: u64,
     /// Its name.
     pub name: String,
+}
+
+/// What sets the slowest calls apart.
+#[derive(Debug, Deserialize)]
+pub struct Tail {
+    /// Such as `asleep`.
+    pub cause: String,
+}
+
+/// One of the slowest calls.
+#[derive(Debug, Deserialize)]
+pub struct SlowCall {
+    /// How long it took.
+    pub wall_time_ns: u64,
+    /// The function that called it.
+    pub caller: Option<String>,
 }
 
 /// How many calls met each fate.

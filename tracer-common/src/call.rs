@@ -30,7 +30,7 @@ impl Hits {
 pub struct Validity(pub u32);
 
 impl Validity {
-    /// CPU time, context switches and migrations. The bits below it are the counters'.
+    /// What the scheduler tells: two times, context switches and migrations. The bits below it are the counters'.
     pub const SCHEDULER: u32 = 1 << MAX_COUNTERS;
     /// Every value.
     pub const ALL: Self = Self((Self::SCHEDULER << 1) - 1);
@@ -44,6 +44,8 @@ pub struct Reading {
     pub wall_time: u64,
     /// Nanoseconds on a CPU.
     pub cpu_time: u64,
+    /// Nanoseconds off a CPU after leaving it while still runnable.
+    pub preempted_time: u64,
     /// Times that the thread left a CPU.
     pub switches: u32,
     /// Times that it came back on another one.
@@ -173,6 +175,7 @@ impl Reading {
     pub fn subtract(&mut self, start: &Self, counters: usize) {
         self.wall_time = self.wall_time.wrapping_sub(start.wall_time);
         self.cpu_time = self.cpu_time.wrapping_sub(start.cpu_time);
+        self.preempted_time = self.preempted_time.wrapping_sub(start.preempted_time);
         self.switches = self.switches.wrapping_sub(start.switches);
         self.migrations = self.migrations.wrapping_sub(start.migrations);
         for kind in 0..HitKind::COUNT {

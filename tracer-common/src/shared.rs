@@ -31,6 +31,10 @@ pub struct Config {
     pub thread_names: u32,
     /// Nonzero if there is an overhead budget.
     pub budgeted: u32,
+    /// Nonzero if `sched_switch` passes the state of the task that leaves, as since Linux 5.18.
+    pub switch_states: u32,
+    /// Unused.
+    pub padding: u32,
 }
 
 codes! {

@@ -47,6 +47,10 @@ pub struct Thread {
     pub window_clock: u64,
     /// Its totals. The two CPU times stand as of `running_since`.
     pub usage: Usage,
+    /// Nanoseconds off a CPU after leaving it while still runnable.
+    pub preempted_time: u64,
+    /// When it last left one in that way, or zero if it went to sleep.
+    pub preempted_at: u64,
     /// Times that it left a CPU.
     pub switches: u32,
     /// Times that it came back on another one.

@@ -5,7 +5,7 @@ use std::{hint::black_box, time::Instant};
 use bytemuck::Zeroable;
 use tracer::{
     attach::{Calibration, MetricCost},
-    collect::{Collector, Setup, View},
+    collect::{Collector, Setup, Sink, View},
     metric::{Event, Metric, Sample},
 };
 use tracer_common::{Call, Hits, Truncated, Validity};
@@ -40,13 +40,11 @@ fn rate(events: &[Event]) -> f64 {
         ..MetricCost::default()
     };
     let calibration = Calibration::new(&vec![Some(cost); metrics.len()], 0.0);
-    let mut collector = Collector::new(
-        Setup {
-            metrics,
-            ..Setup::default()
-        },
-        View::default(),
-    );
+    let mut collector = Collector::new(View::default());
+    collector.setup = Setup {
+        metrics,
+        ..Setup::default()
+    };
     let records = records(events.len());
     let (mut call, mut sample) = (Call::zeroed(), Sample::default());
     let pass = |_| {
@@ -54,7 +52,9 @@ fn rate(events: &[Event]) -> f64 {
         for record in black_box(&records).chunks_exact(Call::size_with(events.len())) {
             bytemuck::bytes_of_mut(&mut call)[..record.len()].copy_from_slice(record);
             calibration.correct(&call, 0, &mut sample);
-            collector.add(&sample);
+            collector
+                .sample(&sample)
+                .expect("a collector takes any sample");
         }
         RECORDS as f64 / start.elapsed().as_secs_f64() / 1e6
     };

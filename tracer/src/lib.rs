@@ -1,7 +1,7 @@
 //! Per-call distributions of time and hardware counters from a running process.
 //!
 //! The modules are the path of the data, and each depends only on those before it:
-//! [`target`], [`resolve`], [`plan`], [`metric`], [`attach`], [`collect`], [`report`].
+//! [`target`], [`resolve`], [`plan`], [`metric`], [`attach`], [`collect`], [`record`], [`report`].
 //! [`trace`] drives them for a live process, and [`cli`] is the command line.
 
 pub mod attach;
@@ -9,6 +9,7 @@ pub mod cli;
 pub mod collect;
 pub mod metric;
 pub mod plan;
+pub mod record;
 pub mod report;
 pub mod resolve;
 pub mod target;

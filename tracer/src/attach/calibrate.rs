@@ -9,12 +9,13 @@ use super::{
     calibration::{Calibration, MetricCost, read_raw},
     kernel::Kernel,
     links::{Closer, Links},
+    preflight,
     sites::SiteTable,
     specimens::{self, LEAF_INSTRUCTIONS, Leaf},
     sys::widen,
 };
 use crate::{
-    metric::{BUILT_IN, MAX_METRICS, WALL_TIME},
+    metric::{BUILT_IN, MAX_METRICS, PREEMPTED_TIME, WALL_TIME},
     plan::{Planner, Policy, Probe, Role},
     resolve::{Entry, EntryKind, Image, Objects},
     target::Process,
@@ -196,7 +197,8 @@ fn summarise(kernel: &Kernel, calls: &[Vec<Call>]) -> Option<Calibration> {
                 counts_instructions,
             })
         };
-        by_metric.push(costs());
+        by_metric
+            .push(costs().filter(|_| metric != PREEMPTED_TIME || preflight::tells_preemption()));
         if metric == WALL_TIME {
             costs()?;
             jitter = quantile(EMULATED, false, 0.9)? - quantile(EMULATED, false, 0.1)?;

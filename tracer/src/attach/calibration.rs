@@ -2,7 +2,9 @@
 
 use tracer_common::{Call, HitKind, Outcome, Validity};
 
-use crate::metric::{BUILT_IN, CPU_TIME, MAX_METRICS, MIGRATIONS, SWITCHES, Sample, WALL_TIME};
+use crate::metric::{
+    BUILT_IN, CPU_TIME, MAX_METRICS, MIGRATIONS, PREEMPTED_TIME, SWITCHES, Sample, WALL_TIME,
+};
 
 /// What the probes add to one metric.
 #[derive(Clone, Copy, Debug, Default)]
@@ -76,7 +78,7 @@ impl Calibration {
     #[inline]
     pub fn correct(&self, call: &Call, started: u64, sample: &mut Sample) {
         sample.began = call.began.saturating_sub(started);
-        (sample.caller, sample.thread_name) = (call.caller, call.thread_name);
+        sample.thread_name = call.thread_name;
         (sample.pid, sample.tid, sample.cpu) = (call.pid, call.tid, call.cpu);
         (sample.function, sample.period, sample.outcome) =
             (call.function, call.period, call.outcome);
@@ -122,6 +124,7 @@ pub(super) fn read_raw(call: &Call, values: &mut [u64; MAX_METRICS]) -> u32 {
     let cost = &call.cost;
     (values[WALL_TIME], values[CPU_TIME]) = (cost.wall_time, cost.cpu_time);
     (values[SWITCHES], values[MIGRATIONS]) = (cost.switches.into(), cost.migrations.into());
+    values[PREEMPTED_TIME] = cost.preempted_time;
     values[BUILT_IN.len()..].copy_from_slice(&cost.counters);
     let scheduler = u32::from(call.valid.0 & Validity::SCHEDULER != 0);
     let counters = call.valid.0 & (Validity::SCHEDULER - 1);
@@ -129,6 +132,7 @@ pub(super) fn read_raw(call: &Call, values: &mut [u64; MAX_METRICS]) -> u32 {
         | scheduler << CPU_TIME
         | scheduler << SWITCHES
         | scheduler << MIGRATIONS
+        | scheduler << PREEMPTED_TIME
         | counters << BUILT_IN.len()
 }
 

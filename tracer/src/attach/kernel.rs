@@ -81,6 +81,8 @@ impl Kernel {
             records_per_wakeup: ring_bytes / 8 / Call::size_with(counters.len()) as u32,
             thread_names: settings.thread_names.into(),
             budgeted: settings.budgeted.into(),
+            switch_states: preflight::tells_preemption().into(),
+            padding: 0,
         };
         let kind = bpf_map_type::BPF_MAP_TYPE_RINGBUF as u32;
         let ring = MapShape {

@@ -51,6 +51,11 @@ fn check_capabilities(held: CapabilitySet) -> Result<()> {
     Ok(())
 }
 
+/// Whether the scheduler's tracepoint tells a preempted thread from one that goes to sleep.
+pub fn tells_preemption() -> bool {
+    KernelVersion::current().is_ok_and(|kernel| kernel >= KernelVersion::new(5, 18, 0))
+}
+
 /// Allows as many descriptors as the system does, for each counter needs one on each CPU. Returns
 /// the old limit.
 pub fn raise_descriptor_limit() -> Rlimit {

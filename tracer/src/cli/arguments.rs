@@ -2,13 +2,14 @@
 
 use std::{collections::BTreeSet, ffi::OsString, path::PathBuf, time::Duration};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
 use super::values::{self, Budget};
 use crate::{
     collect::{Split, View},
     metric::EventList,
+    report::diff::Rule,
     resolve::{DebugSearch, Pattern},
     target::select,
     trace::Names,
@@ -38,6 +39,16 @@ pub enum Command {
     /// Show the functions that can be traced, and at what cost
     #[command(after_help = "Example:\n  tracer list --binary /usr/bin/ceph-osd 'BlueStore::*'")]
     List(List),
+    /// Read and merge recordings
+    #[command(
+        after_help = "Example:\n  tracer report host1.rec host2.rec --func allocate --from 10s"
+    )]
+    Report(Report),
+    /// Compare two recordings
+    #[command(
+        after_help = "Example:\n  tracer diff base.rec new.rec --fail-if 'wall-time.p99>+10%'"
+    )]
+    Diff(Diff),
 }
 
 #[derive(Debug, Args)]
@@ -85,6 +96,61 @@ pub struct List {
     pub output: Output,
 }
 
+#[derive(Debug, Args)]
+pub struct Report {
+    /// The recordings
+    #[arg(required = true, value_name = "FILE")]
+    pub files: Vec<PathBuf>,
+    #[command(flatten)]
+    pub excerpt: Excerpt,
+    #[command(flatten)]
+    pub output: Output,
+}
+
+#[derive(Debug, Args)]
+pub struct Diff {
+    /// The recording from before the change
+    pub base: PathBuf,
+    /// The one from after it
+    pub new: PathBuf,
+    /// Exit with status 3 if this holds for any function, such as 'wall-time.p99>+10%'; repeatable
+    #[arg(long = "fail-if", value_name = "RULE")]
+    pub rules: Vec<Rule>,
+    #[command(flatten)]
+    pub excerpt: Excerpt,
+    #[command(flatten)]
+    pub output: Output,
+}
+
+/// Which calls of a recording count.
+#[derive(Debug, Args)]
+pub struct Excerpt {
+    /// Only this function; repeatable
+    #[arg(short, long = "func", value_name = "NAME")]
+    functions: Vec<Pattern>,
+    /// Only the calls that began this long after the start, or later
+    #[arg(long, value_name = "TIME", value_parser = values::moment)]
+    from: Option<Duration>,
+    /// Only the calls that began before this
+    #[arg(long, value_name = "TIME", value_parser = values::duration)]
+    until: Option<Duration>,
+    #[command(flatten)]
+    rows: Rows,
+}
+
+impl Excerpt {
+    pub fn view(self) -> Result<View> {
+        let nanoseconds = |time: Duration| time.as_nanos().try_into().unwrap_or(u64::MAX);
+        let span = self.from.map_or(0, nanoseconds)..self.until.map_or(u64::MAX, nanoseconds);
+        ensure!(!span.is_empty(), "--from is not before --until; swap them");
+        Ok(View {
+            functions: self.functions,
+            span: self.from.or(self.until).map(|_| span),
+            ..self.rows.into()
+        })
+    }
+}
+
 /// How names lead to functions.
 #[derive(Debug, Args)]
 pub struct Lookup {
@@ -107,7 +173,7 @@ impl Lookup {
 }
 
 /// Which calls count, and in which rows.
-#[derive(Debug, Args)]
+#[derive(Clone, Debug, Args)]
 pub struct Rows {
     /// Only the calls of this thread; repeatable, or a comma list
     #[arg(long = "tid", value_name = "TID", value_parser = values::pids)]
@@ -127,6 +193,7 @@ impl From<Rows> for View {
             tids: rows.tids.into_iter().flat_map(|list| list.0).collect(),
             thread_globs,
             split: rows.by,
+            ..Self::default()
         }
     }
 }
@@ -171,6 +238,15 @@ pub struct Trace {
     /// How long to trace, such as 10, 500ms or 2m [default: until Ctrl-C or the target's exit]
     #[arg(short, long, value_name = "TIME", value_parser = values::duration)]
     pub duration: Option<Duration>,
+    /// Also report on each interval; with --format json, every report is one line
+    #[arg(short, long, value_name = "TIME", value_parser = values::interval)]
+    pub interval: Option<Duration>,
+    /// Keep every measured call in this file, for `report` and `diff`
+    #[arg(long, value_name = "FILE")]
+    pub record: Option<PathBuf>,
+    /// Print each call that takes longer, as it ends, on standard error
+    #[arg(long, value_name = "TIME", value_parser = values::duration)]
+    pub slower_than: Option<Duration>,
     /// Print the probe plan and attach nothing
     #[arg(long)]
     pub dry_run: bool,

@@ -12,7 +12,7 @@ use crate::{
 };
 
 pub fn list(arguments: List) -> Result<()> {
-    let mut destination = Destination::open(&arguments.output)?;
+    let mut destination = Destination::open(&arguments.output, arguments.binary.as_slice())?;
     let source = arguments
         .binary
         .map_or(Source::Process(arguments.pid.unwrap_or(0)), Source::File);

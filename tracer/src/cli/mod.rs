@@ -2,7 +2,9 @@
 
 mod arguments;
 mod list;
+mod live;
 mod output;
+mod replay;
 mod trace;
 mod values;
 
@@ -35,6 +37,7 @@ pub fn main() -> ExitCode {
         .init();
     match run(arguments.command) {
         Ok(status) => status.into(),
+        Err(error) if error.is::<output::PipeClosed>() => ExitCode::SUCCESS,
         Err(error) => {
             say(format_args!("tracer: {error:#}"));
             error.downcast_ref().map_or(1, LaunchError::status).into()
@@ -46,6 +49,8 @@ fn run(command: Command) -> Result<u8> {
     match command {
         Command::Attach(arguments) => trace::attach(arguments),
         Command::Run(arguments) => trace::run(arguments),
+        Command::Report(arguments) => replay::report(arguments).map(|()| 0),
+        Command::Diff(arguments) => replay::diff(arguments),
         Command::List(arguments) => list::list(arguments).map(|()| 0),
     }
 }

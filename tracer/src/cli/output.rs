@@ -3,10 +3,11 @@
 use std::{
     fs::{self, File},
     io::{self, BufWriter, Write},
+    os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt},
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use serde::Serialize;
 
 use super::arguments::{Format, Output};
@@ -17,30 +18,54 @@ use crate::report::SCHEMA;
 pub struct Reserved {
     path: PathBuf,
     file: File,
+    mode: Option<u32>,
     /// It was made for this run, and is still empty.
     is_new: bool,
 }
 
 impl Reserved {
     pub fn open(path: &Path) -> Result<Self> {
+        Self::with_mode(path, None)
+    }
+
+    /// One that only its owner will be able to read.
+    pub fn private(path: &Path) -> Result<Self> {
+        Self::with_mode(path, Some(0o600))
+    }
+
+    fn with_mode(path: &Path, mode: Option<u32>) -> Result<Self> {
         let is_new = !path.exists();
         let file = File::options()
             .write(true)
             .create(true)
             .truncate(false)
+            .mode(mode.unwrap_or(0o666))
             .open(path);
         let file = file.with_context(|| format!("cannot write to {}", path.display()))?;
         Ok(Self {
             path: path.into(),
             file,
+            mode,
             is_new,
         })
+    }
+
+    fn is_at(&self, path: &Path) -> bool {
+        let identity = |it: fs::Metadata| it.is_file().then(|| (it.dev(), it.ino()));
+        self.file
+            .metadata()
+            .ok()
+            .and_then(identity)
+            .is_some_and(|own| fs::metadata(path).ok().and_then(identity) == Some(own))
     }
 
     /// Empties it for writing.
     pub fn take(&mut self) -> io::Result<File> {
         self.is_new = false;
         if self.file.metadata()?.is_file() {
+            self.mode.iter().try_for_each(|&mode| {
+                self.file.set_permissions(fs::Permissions::from_mode(mode))
+            })?;
             self.file.set_len(0)?;
         }
         self.file.try_clone()
@@ -73,16 +98,31 @@ impl<T> Functions<T> {
 
 /// Standard output, or the file of `-o`.
 pub struct Destination {
-    format: Format,
+    pub format: Format,
+    /// It takes several reports, so JSON ones get a line each.
+    pub is_stream: bool,
     file: Option<Reserved>,
+    out: Option<BufWriter<Box<dyn Write>>>,
 }
 
 impl Destination {
-    /// Fails now if the report could not be written later.
-    pub fn open(output: &Output) -> Result<Self> {
+    /// Fails now if the report could not be written later, or would replace one of `precious`.
+    pub fn open(output: &Output, precious: &[PathBuf]) -> Result<Self> {
+        let file = output.path.as_deref().map(Reserved::open).transpose()?;
+        if let Some(path) = precious
+            .iter()
+            .find(|path| file.as_ref().is_some_and(|it| it.is_at(path)))
+        {
+            bail!(
+                "the report would overwrite {}; give -o another file",
+                path.display()
+            );
+        }
         Ok(Self {
             format: output.format,
-            file: output.path.as_deref().map(Reserved::open).transpose()?,
+            is_stream: false,
+            file,
+            out: None,
         })
     }
 
@@ -92,27 +132,60 @@ impl Destination {
         value: &T,
         text: impl FnOnce(&mut dyn Write, &T) -> io::Result<()>,
     ) -> Result<()> {
-        let write = || {
-            let mut out: BufWriter<Box<dyn Write>> = BufWriter::new(match &mut self.file {
-                Some(file) => Box::new(file.take()?),
-                None => Box::new(io::stdout()),
-            });
-            match self.format {
-                Format::Text => text(&mut out, value)?,
-                Format::Json => {
-                    serde_json::to_writer_pretty(&mut out, value)?;
-                    writeln!(out)?;
+        let (format, is_stream) = (self.format, self.is_stream);
+        self.write_with(|out| match format {
+            Format::Text => text(out, value),
+            Format::Json if is_stream => serde_json::to_writer(&mut *out, value)
+                .map_err(Into::into)
+                .and_then(|()| writeln!(out)),
+            Format::Json => serde_json::to_writer_pretty(&mut *out, value)
+                .map_err(Into::into)
+                .and_then(|()| writeln!(out)),
+        })
+    }
+
+    /// Appends whatever `write` writes. A closed pipe ends a stream, and is no error otherwise.
+    pub fn write_with(
+        &mut self,
+        write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+    ) -> Result<()> {
+        let written = self
+            .writer()
+            .and_then(|out| write(out).and_then(|()| out.flush()));
+        match written {
+            // The reader has all that it wants, as with `| head`.
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
+                if self.is_stream {
+                    Err(PipeClosed.into())
+                } else {
+                    Ok(())
                 }
             }
-            out.flush()
-        };
-        match write() {
-            // The reader has all that it wants, as with `| head`.
-            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
             result => result.with_context(|| match &self.file {
                 Some(file) => format!("cannot write the report to {}", file.path.display()),
                 None => "cannot write the report".into(),
             }),
         }
     }
+
+    fn writer(&mut self) -> io::Result<&mut BufWriter<Box<dyn Write>>> {
+        let out = match (self.out.take(), &mut self.file) {
+            (Some(out), _) => out,
+            (None, Some(file)) => BufWriter::new(Box::new(file.take()?) as Box<dyn Write>),
+            (None, None) => BufWriter::new(Box::new(io::stdout()) as Box<dyn Write>),
+        };
+        Ok(self.out.insert(out))
+    }
 }
+
+/// Nobody reads the reports any more, so the trace ends quietly.
+#[derive(Debug)]
+pub struct PipeClosed;
+
+impl std::fmt::Display for PipeClosed {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("the output was closed")
+    }
+}
+
+impl std::error::Error for PipeClosed {}

@@ -4,22 +4,22 @@ use std::{
     collections::BTreeSet,
     os::unix::process::ExitStatusExt,
     process::{Child, ExitStatus},
-    time::Duration,
 };
 
 use anyhow::Result;
 
 use super::{
     arguments::{Attach, Run, Trace},
+    live::Live,
     output::{Destination, Functions},
     say,
     values::Budget,
 };
 use crate::{
-    collect::{Collector, Ending, Setup, Update, View},
-    metric::{Event, Sample},
-    report::{self, Report, plan::PlanReport},
-    trace::{self, Limits, Observer, Request, Target},
+    collect::{Ending, View},
+    metric::Event,
+    report::{self, plan::PlanReport},
+    trace::{self, Limits, Request, Target},
 };
 
 pub fn attach(arguments: Attach) -> Result<u8> {
@@ -39,7 +39,9 @@ pub fn run(arguments: Run) -> Result<u8> {
 }
 
 fn trace(target: Target, budget: Budget, arguments: Trace) -> Result<u8> {
-    let destination = Destination::open(&arguments.output)?;
+    let view = View::from(arguments.rows.clone());
+    let thread_names = view.needs_thread_names() || arguments.record.is_some();
+    let mut live = Live::open(&arguments, view)?;
     let events = arguments.events.map(|lists| {
         let mut events: Vec<Event> = Vec::new();
         for event in lists.into_iter().flat_map(|list| list.0) {
@@ -52,25 +54,20 @@ fn trace(target: Target, budget: Budget, arguments: Trace) -> Result<u8> {
     let limits = Limits {
         duration: arguments.duration,
         budget: budget.0,
+        interval: arguments.interval,
     };
-    let view = View::from(arguments.rows);
     let request = Request {
         target,
         names: arguments.lookup.of(arguments.functions),
         follow_forks: arguments.follow_forks,
-        thread_names: view.needs_thread_names(),
+        thread_names,
         events,
         limits,
     };
     if arguments.dry_run {
-        return dry_run(&request, destination).map(|()| 0);
+        drop(live);
+        return dry_run(&request, Destination::open(&arguments.output, &[])?).map(|()| 0);
     }
-    let mut live = Live {
-        destination,
-        collector: Collector::new(Setup::default(), view),
-        duration: limits.duration,
-        is_attached: false,
-    };
     match trace::run(&request, &mut live)? {
         Some(child) => outlive(child, &live.collector.summary.ending),
         None => Ok(0),
@@ -112,55 +109,4 @@ fn outlive(mut child: Child, ending: &Ending) -> Result<u8> {
         ));
     }
     Ok(status.map_or(0, code))
-}
-
-/// Collects a trace and writes its report.
-struct Live {
-    destination: Destination,
-    collector: Collector,
-    duration: Option<Duration>,
-    is_attached: bool,
-}
-
-impl Observer for Live {
-    fn setup(&mut self, setup: Setup) -> Result<()> {
-        self.collector.setup = setup;
-        Ok(())
-    }
-
-    fn attached(&mut self, functions: usize, probes: usize) -> Result<()> {
-        self.is_attached = true;
-        let until = self
-            .duration
-            .map_or("Ctrl-C prints the report".into(), |it| {
-                format!("tracing for {}", humantime::format_duration(it))
-            });
-        let (functions, probes) = (
-            report::counted(functions as u64, "function"),
-            report::counted(probes as u64, "probe"),
-        );
-        say(format_args!(
-            "attached to {functions} with {probes}; {until}"
-        ));
-        Ok(())
-    }
-
-    #[inline]
-    fn sample(&mut self, sample: &Sample) -> Result<()> {
-        self.collector.add(sample);
-        Ok(())
-    }
-
-    fn update(&mut self, update: Update) -> Result<()> {
-        self.collector.apply(update);
-        Ok(())
-    }
-
-    fn finish(&mut self) -> Result<()> {
-        if !self.is_attached || self.collector.functions.is_empty() {
-            return Ok(());
-        }
-        self.destination
-            .write(&Report::of(&self.collector), report::text::write)
-    }
 }

@@ -20,6 +20,22 @@ pub fn duration(text: &str) -> Result<Duration> {
         .ok_or_else(|| anyhow!("write a positive time, such as 10, 500ms or 2m"))
 }
 
+/// A time since the start, which may be zero.
+pub fn moment(text: &str) -> Result<Duration> {
+    if text.trim().trim_end_matches('s') == "0" {
+        Ok(Duration::ZERO)
+    } else {
+        duration(text)
+    }
+}
+
+/// A time between reports.
+pub fn interval(text: &str) -> Result<Duration> {
+    let interval = duration(text)?;
+    ensure!(interval >= Duration::from_millis(50), "write 50ms or more");
+    Ok(interval)
+}
+
 /// A folder that exists.
 pub fn folder(text: &str) -> Result<PathBuf> {
     ensure!(Path::new(text).is_dir(), "there is no such folder");

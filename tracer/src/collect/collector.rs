@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use anyhow::Result;
 use serde::Serialize;
 
 use super::{
     row::Row,
+    sink::Sink,
     update::{FunctionInfo, Setup, Summary, Update},
     view::{Split, View},
 };
@@ -36,6 +38,8 @@ pub struct Collector {
     pub processes: BTreeMap<u32, String>,
     /// The functions, by id.
     pub functions: BTreeMap<u16, FunctionInfo>,
+    /// The names of callers, by id.
+    pub places: BTreeMap<u32, String>,
     /// What a reader of the report should know.
     pub notes: Vec<String>,
     /// The latest state of the whole trace.
@@ -46,17 +50,38 @@ pub struct Collector {
 
 impl Collector {
     /// An empty one.
-    pub fn new(setup: Setup, view: View) -> Self {
+    pub fn new(view: View) -> Self {
         Self {
-            setup,
             view,
             ..Self::default()
         }
     }
 
+    /// Forgets the calls so far, and keeps what is known of the trace.
+    pub fn forget_calls(&mut self) {
+        self.rows.fill_with(Row::default);
+        self.groups.clear();
+    }
+
+    /// The nanoseconds of the trace that its view takes in.
+    pub fn duration(&self) -> u64 {
+        let span = self.view.clip(0..self.summary.duration);
+        span.end - span.start
+    }
+
+    /// The place of a metric among a sample's values.
+    pub fn metric(&self, name: &str) -> Option<usize> {
+        self.setup.metrics.iter().position(|it| it.name == name)
+    }
+
+    /// The name of a sample's caller.
+    pub fn caller(&self, sample: &Sample) -> Option<&str> {
+        self.places.get(&sample.caller).map(String::as_str)
+    }
+
     /// Counts one call.
     #[inline]
-    pub fn add(&mut self, sample: &Sample) {
+    fn add(&mut self, sample: &Sample) {
         if !self.view.admits(sample) {
             return;
         }
@@ -87,13 +112,14 @@ impl Collector {
                 Split::Thread => sample.thread_name().into(),
                 Split::Process => self.processes.get(&sample.pid).cloned().unwrap_or_default(),
                 Split::Cpu => String::new(),
+                Split::Caller => self.places.get(&sample.caller).cloned().unwrap_or_default(),
             };
         }
         row
     }
 
     /// Takes in any other news.
-    pub fn apply(&mut self, update: Update) {
+    fn apply(&mut self, update: Update) {
         match update {
             Update::Process(pid, name) => drop(self.processes.insert(pid, name)),
             Update::Function(id, info) => {
@@ -103,6 +129,12 @@ impl Collector {
             Update::Inlined(id, callers) => {
                 self.functions.entry(id).or_default().inlined_into = callers
             }
+            Update::Place(id, name) => drop(self.places.insert(id, name)),
+            Update::Period(period)
+                if self
+                    .view
+                    .clip(period.began..period.began.saturating_add(period.duration))
+                    .is_empty() => {}
             Update::Period(period) => {
                 for &id in &period.functions {
                     self.row_mut(id).close(&period);
@@ -133,5 +165,23 @@ impl Collector {
             self.rows.resize_with(index + 1, Row::default);
         }
         &mut self.rows[index]
+    }
+}
+
+impl Sink for Collector {
+    fn setup(&mut self, setup: &Setup) -> Result<()> {
+        self.setup = setup.clone();
+        Ok(())
+    }
+
+    #[inline]
+    fn sample(&mut self, sample: &Sample) -> Result<()> {
+        self.add(sample);
+        Ok(())
+    }
+
+    fn update(&mut self, update: &Update) -> Result<()> {
+        self.apply(update.clone());
+        Ok(())
     }
 }

@@ -3,13 +3,21 @@
 mod collector;
 mod distribution;
 mod estimate;
+mod machine;
+mod merge;
 mod row;
+mod sink;
+mod tail;
 mod update;
 mod view;
 
 pub use collector::{Collector, Group};
 pub use distribution::{Distribution, Mixture};
 pub use estimate::Estimate;
+pub use machine::Machine;
+pub use merge::{Merged, Part};
 pub use row::{Row, Running};
+pub use sink::Sink;
+pub use tail::{Ranking, SLOWEST, band_of};
 pub use update::{Ending, FunctionInfo, Period, Setup, Summary, Update};
 pub use view::{Split, View};

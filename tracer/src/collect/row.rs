@@ -7,6 +7,7 @@ use tracer_common::Outcome;
 use super::{
     distribution::{Distribution, Mixture},
     estimate::Estimate,
+    tail::{Bands, SLOWEST},
     update::Period,
 };
 use crate::metric::{CPU_TIME, Sample};
@@ -31,6 +32,7 @@ pub struct Running {
 struct Stratum {
     by_outcome: [u64; 5],
     metrics: Vec<Option<Distribution>>,
+    bands: Bands,
 }
 
 impl Stratum {
@@ -52,6 +54,8 @@ pub struct Row {
     work_sampled: u64,
     work_unseen: u64,
     overhead: u128,
+    /// The slowest calls, in order.
+    pub slowest: Vec<Sample>,
     /// The calls in flight at the end.
     pub running: Vec<Running>,
 }
@@ -71,7 +75,9 @@ impl Row {
         stratum.by_outcome[usize::from(sample.outcome.0)] += 1;
         match sample.outcome {
             Outcome::MEASURED => {
-                stratum.metrics.resize(metrics, None);
+                if stratum.metrics.is_empty() {
+                    stratum.metrics.resize(metrics, None);
+                }
                 for (metric, distribution) in stratum.metrics.iter_mut().enumerate() {
                     match (sample.value(metric), distribution) {
                         (Some(value), Some(distribution)) => distribution.add(value),
@@ -82,6 +88,18 @@ impl Row {
                     }
                 }
                 self.overhead += u128::from(sample.overhead);
+                stratum.bands.add(sample, metrics);
+                if self
+                    .slowest
+                    .get(SLOWEST - 1)
+                    .is_none_or(|last| sample.wall_time() > last.wall_time())
+                {
+                    let rank = self
+                        .slowest
+                        .partition_point(|it| it.wall_time() >= sample.wall_time());
+                    self.slowest.insert(rank, sample.clone());
+                    self.slowest.truncate(SLOWEST);
+                }
             }
             Outcome::IN_FLIGHT => self.running.push(Running {
                 tid: sample.tid,
@@ -169,6 +187,14 @@ impl Row {
                 .filter_map(|(weight, it)| Some((weight, it.metrics.get(metric)?.as_ref()?)))
                 .collect(),
         )
+    }
+
+    /// Its calls by wall time, each kind with the calls that one of them stands for.
+    pub fn bands(&self) -> [(f64, &Bands); 2] {
+        [
+            (1.0, &self.exact.bands),
+            (self.sampled_weight(), &self.sampled.bands),
+        ]
     }
 
     /// The nanoseconds that were taken out of all its wall times together.

@@ -5,11 +5,19 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use tracer_common::Usage;
 
+use super::machine::Machine;
 use crate::metric::Metric;
 
 /// What is known before the first call.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Setup {
+    /// tracer's version.
+    pub tracer: String,
+    /// The time of day, as in RFC 3339.
+    pub started_at: String,
+    /// Where.
+    pub machine: Machine,
     /// The metrics, in the order of a sample's values.
     pub metrics: Vec<Metric>,
     /// Each default metric that is missing, and why.
@@ -24,6 +32,7 @@ pub struct Setup {
 
 /// A function that a name led to.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct FunctionInfo {
     /// Qualified, without parameters.
     pub name: String,
@@ -33,6 +42,8 @@ pub struct FunctionInfo {
     pub symbol: String,
     /// The name of its file.
     pub object: String,
+    /// That file's build-id.
+    pub build_id: Option<String>,
     /// Its place in that file.
     pub offset: u64,
     /// Why it has no probes.
@@ -47,6 +58,7 @@ pub struct FunctionInfo {
 
 /// A stretch of time in which one set of functions was traced only in windows.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Period {
     /// As in [`Sample::period`](crate::metric::Sample::period).
     pub id: u16,
@@ -56,6 +68,8 @@ pub struct Period {
     pub duration: u64,
     /// The length of its windows together.
     pub window_time: u64,
+    /// When each of them opened.
+    pub windows: Vec<u64>,
     /// The sampled functions.
     pub functions: Vec<u16>,
     /// The threads that ran through much of the windows, by id.
@@ -83,6 +97,8 @@ pub enum Ending {
     Exec,
     /// The debugger with this pid took hold of the target.
     Debugger(u32),
+    /// Its recording was cut short or damaged at this point.
+    Cut,
     /// tracer could not go on, for this reason.
     Failure(String),
 }
@@ -90,20 +106,22 @@ pub enum Ending {
 impl fmt::Display for Ending {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Running => write!(f, "so far"),
+            Self::Running => write!(f, "in one interval"),
             Self::Duration => write!(f, "as asked"),
             Self::Signal => write!(f, "until interrupted"),
             Self::Exit => write!(f, "until the target exited"),
             Self::Crash(signal) => write!(f, "until the target crashed with {signal}"),
             Self::Exec => write!(f, "until the target began another program (exec)"),
             Self::Debugger(pid) => write!(f, "until a debugger (pid {pid}) attached to the target"),
+            Self::Cut => write!(f, "as far as the recording is whole"),
             Self::Failure(reason) => write!(f, "until tracer failed: {reason}"),
         }
     }
 }
 
-/// What is known at the end.
+/// The state of a whole trace. One comes about each second, and the last has an ending.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Summary {
     /// Nanoseconds of tracing.
     pub duration: u64,
@@ -117,6 +135,30 @@ pub struct Summary {
     pub lost: Vec<(u16, u64)>,
 }
 
+impl Summary {
+    /// The part of it that came after an `earlier` one. An interval has no ending of its own.
+    pub fn since(&self, earlier: &Self) -> Self {
+        let lost_before = |id| {
+            earlier
+                .lost
+                .iter()
+                .find(|(it, _)| *it == id)
+                .map_or(0, |(_, lost)| *lost)
+        };
+        Self {
+            duration: self.duration.saturating_sub(earlier.duration),
+            ending: Ending::Running,
+            most_probe_time: self.most_probe_time.saturating_sub(earlier.most_probe_time),
+            missed_switches: self.missed_switches - earlier.missed_switches,
+            lost: self
+                .lost
+                .iter()
+                .map(|&(id, lost)| (id, lost - lost_before(id)))
+                .collect(),
+        }
+    }
+}
+
 /// News from a trace.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -127,6 +169,8 @@ pub enum Update {
     Function(u16, FunctionInfo),
     /// These callers hold a copy of the function with this id.
     Inlined(u16, Vec<String>),
+    /// The function that samples mean by this id as a caller.
+    Place(u32, String),
     /// A sampling period is over.
     Period(Period),
     /// Something that a reader of the report should know.

@@ -1,8 +1,14 @@
 //! Which calls count, and how they are split into rows.
 
+use std::ops::Range;
+
 use serde::Serialize;
 
-use crate::{metric::Sample, resolve::glob_matches};
+use super::update::FunctionInfo;
+use crate::{
+    metric::Sample,
+    resolve::{Pattern, glob_matches},
+};
 
 /// What splits a function's calls into rows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, clap::ValueEnum)]
@@ -14,6 +20,8 @@ pub enum Split {
     Process,
     /// The CPU on which it ended
     Cpu,
+    /// The function that called it
+    Caller,
 }
 
 impl Split {
@@ -24,6 +32,7 @@ impl Split {
             Self::Thread => sample.tid.into(),
             Self::Process => sample.pid.into(),
             Self::Cpu => sample.cpu.into(),
+            Self::Caller => sample.caller.into(),
         }
     }
 }
@@ -37,6 +46,10 @@ pub struct View {
     pub thread_globs: Vec<String>,
     /// What splits the rows.
     pub split: Option<Split>,
+    /// With any of these, only the functions that they name count.
+    pub functions: Vec<Pattern>,
+    /// Only the calls that began in this span count, in nanoseconds since the start.
+    pub span: Option<Range<u64>>,
 }
 
 impl View {
@@ -50,14 +63,33 @@ impl View {
         !self.tids.is_empty() || !self.thread_globs.is_empty()
     }
 
-    /// Whether a call counts.
+    /// Whether a function counts.
+    pub fn shows(&self, function: &FunctionInfo) -> bool {
+        self.functions.is_empty()
+            || self
+                .functions
+                .iter()
+                .any(|it| it.names(&function.object, &function.symbol))
+    }
+
+    /// The part of `span` that counts.
+    pub fn clip(&self, span: Range<u64>) -> Range<u64> {
+        let own = self.span.clone().unwrap_or(0..u64::MAX);
+        let start = span.start.max(own.start);
+        start..span.end.min(own.end).max(start)
+    }
+
+    /// Whether a call of a function that counts does.
     #[inline]
     pub fn admits(&self, sample: &Sample) -> bool {
-        !self.filters_threads()
-            || self.tids.contains(&sample.tid)
-            || self
-                .thread_globs
-                .iter()
-                .any(|glob| glob_matches(glob, &sample.thread_name()))
+        self.span
+            .as_ref()
+            .is_none_or(|span| span.contains(&sample.began))
+            && (!self.filters_threads()
+                || self.tids.contains(&sample.tid)
+                || self
+                    .thread_globs
+                    .iter()
+                    .any(|glob| glob_matches(glob, &sample.thread_name())))
     }
 }

@@ -16,12 +16,15 @@ pub const CPU_TIME: usize = 1;
 pub const SWITCHES: usize = 2;
 /// The place of `cpu-migrations`.
 pub const MIGRATIONS: usize = 3;
+/// The place of `preempted-time`.
+pub const PREEMPTED_TIME: usize = 4;
 /// The metrics that are always measured. The counters follow them.
-pub const BUILT_IN: [&str; 4] = [
+pub const BUILT_IN: [&str; 5] = [
     "wall-time",
     "cpu-time",
     "context-switches",
     "cpu-migrations",
+    "preempted-time",
 ];
 /// The most metrics in one trace.
 pub const MAX_METRICS: usize = BUILT_IN.len() + MAX_COUNTERS;
@@ -51,7 +54,7 @@ impl Metric {
     pub fn all<'a>(events: impl IntoIterator<Item = &'a Event>) -> Vec<Self> {
         let built_in = BUILT_IN.iter().enumerate().map(|(index, name)| Self {
             name: (*name).into(),
-            unit: if index <= CPU_TIME {
+            unit: if matches!(index, WALL_TIME | CPU_TIME | PREEMPTED_TIME) {
                 Unit::Nanoseconds
             } else {
                 Unit::Count

@@ -11,8 +11,8 @@ use super::{MAX_METRICS, WALL_TIME};
 pub struct Sample {
     /// When it began, in nanoseconds since the start of the trace.
     pub began: u64,
-    /// Its return address.
-    pub caller: u64,
+    /// The function that called it, as an id that an update names. Zero if that is unknown.
+    pub caller: u32,
     /// Its process.
     pub pid: u32,
     /// The thread on which it began.
@@ -25,6 +25,10 @@ pub struct Sample {
     pub function: u16,
     /// The sampling period whose window it began in, or zero if every call was being traced.
     pub period: u16,
+    /// The id of the traced function inside whose call it ran, or zero.
+    pub parent: u16,
+    /// It is no call of `function`, but one that `function` made. `caller` then names the callee.
+    pub is_phase: bool,
     /// How it ended.
     pub outcome: Outcome,
     /// The nanoseconds that were taken out of its wall time.

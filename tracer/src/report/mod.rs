@@ -1,9 +1,11 @@
 //! What users read: the figures, and their forms as text and JSON.
 
+pub mod diff;
 pub mod list;
 mod model;
 mod names;
 pub mod plan;
+pub mod tail;
 pub mod text;
 mod units;
 

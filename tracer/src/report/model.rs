@@ -1,12 +1,17 @@
 //! The figures of a report. Its JSON form is these types as they stand.
 
-use indexmap::IndexMap;
+use std::{cmp::Reverse, collections::HashSet};
+
+use indexmap::{IndexMap, IndexSet};
 use serde::Serialize;
 use tracer_common::Outcome;
 
+use super::tail::{SlowCall, Tail};
 use crate::{
-    collect::{Collector, Ending, FunctionInfo, Group, Mixture, Row, Running},
-    metric::{Unit, WALL_TIME},
+    collect::{
+        Collector, Ending, FunctionInfo, Group, Merged, Mixture, Part, Row, Running, SLOWEST,
+    },
+    metric::{BUILT_IN, Unit, WALL_TIME},
 };
 
 /// The version of the JSON layouts.
@@ -90,6 +95,11 @@ pub struct FunctionReport {
     pub below_noise_floor: bool,
     /// Wall times: each power of two, and the share of calls from there to the next.
     pub histogram: Vec<(u64, f64)>,
+    /// The slowest calls against the typical ones, if they are much slower.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tail: Option<Tail>,
+    /// The slowest calls, in order.
+    pub slowest: Vec<SlowCall>,
     /// The calls in flight at the end, the oldest first.
     pub running: Vec<Running>,
 }
@@ -155,45 +165,66 @@ pub struct Statistics {
 }
 
 impl Report {
-    /// The figures of one trace.
-    pub fn of(collector: &Collector) -> Self {
-        let summary = &collector.summary;
-        let mut functions = Vec::new();
-        for &id in collector.functions.keys() {
-            let mut rows: Vec<_> = collector
-                .rows(id)
-                .map(|(group, row)| FunctionReport::of(collector, id, group, row))
-                .collect();
-            let is_split = rows.len() > 1;
-            rows.retain(|row| !is_split || row.calls.seen() > 0);
-            functions.extend(rows);
-        }
+    /// The figures of one or more traces together.
+    pub fn of<'a>(collectors: impl IntoIterator<Item = &'a Collector>) -> Self {
+        let collectors = Vec::from_iter(collectors);
+        let all = || collectors.iter();
+        let metrics: IndexMap<_, _> = all()
+            .flat_map(|it| &it.setup.metrics)
+            .map(|it| (&*it.name, it.unit))
+            .collect();
+        let mut functions = Vec::from_iter(
+            Merged::all(all().copied())
+                .iter()
+                .map(|row| FunctionReport::of(row, &metrics)),
+        );
+        // A function that was split has a plain row only for the calls that belong to no group.
+        let split: HashSet<_> = functions
+            .iter()
+            .filter(|it| it.group.is_some())
+            .map(|it| it.info.symbol.clone())
+            .collect();
+        functions.retain(|it| it.calls.seen() > 0 || !split.contains(&it.info.symbol));
         functions.sort_by(|a, b| {
             b.total_time()
                 .total_cmp(&a.total_time())
                 .then(a.info.name.cmp(&b.info.name))
         });
+        let processes = all()
+            .flat_map(|it| &it.processes)
+            .map(|(&pid, name)| ProcessReport {
+                pid,
+                name: name.clone(),
+            });
+        let overheads =
+            all().map(|it| it.summary.most_probe_time as f64 / it.summary.duration.max(1) as f64);
+        let machines = all()
+            .skip(1)
+            .flat_map(|it| collectors[0].setup.machine.differences(&it.setup.machine));
+        let machines = machines.map(|(what, ..)| format!("The machines differ in {what}."));
+        let notes: IndexSet<_> = all()
+            .flat_map(|it| it.notes.clone())
+            .chain(machines)
+            .collect();
+        let unavailable = all().flat_map(|it| it.setup.unavailable.clone());
         Self {
             schema: SCHEMA,
-            processes: collector
-                .processes
-                .iter()
-                .map(|(&pid, name)| ProcessReport {
-                    pid,
-                    name: name.clone(),
-                })
-                .collect(),
-            duration_ns: summary.duration,
-            ended: summary.ending.clone(),
+            processes: processes.collect(),
+            duration_ns: all().map(|it| it.duration()).max().unwrap_or(0),
+            ended: collectors
+                .last()
+                .map(|it| it.summary.ending.clone())
+                .unwrap_or_default(),
             overhead: Overhead {
-                busiest_thread: (summary.most_probe_time as f64 / summary.duration.max(1) as f64)
-                    .min(1.0),
-                budget: collector.setup.budget,
+                busiest_thread: overheads.fold(0.0, f64::max).min(1.0),
+                budget: all().find_map(|it| it.setup.budget),
             },
             functions,
-            unavailable: collector.setup.unavailable.iter().cloned().collect(),
-            missed_switches: summary.missed_switches,
-            notes: collector.notes.clone(),
+            unavailable: unavailable
+                .filter(|(name, _)| !metrics.contains_key(&**name))
+                .collect(),
+            missed_switches: all().map(|it| it.summary.missed_switches).sum(),
+            notes: notes.into_iter().collect(),
         }
     }
 }
@@ -206,26 +237,29 @@ impl Calls {
 }
 
 impl FunctionReport {
-    fn of(collector: &Collector, id: u16, group: Option<&Group>, row: &Row) -> Self {
-        let info = &collector.functions[&id];
+    fn of(row: &Merged, metrics: &IndexMap<&str, Unit>) -> Self {
+        let info = row.info;
+        let count = |outcome| row.sum(|part| part.row.count(outcome));
         // A call that left no record belongs to no group.
-        let full_buffer = collector
-            .summary
-            .lost
-            .iter()
-            .find(|(it, _)| *it == id && group.is_none())
-            .map_or(0, |(_, lost)| *lost);
+        let unrecorded = |part: &Part| {
+            part.collector
+                .summary
+                .lost
+                .iter()
+                .find(|(id, _)| *id == part.id && row.group.is_none())
+                .map_or(0, |(_, lost)| *lost)
+        };
         let lost_to = LostTo {
-            full_buffer,
-            unfollowed_jump: row.count(Outcome::UNFOLLOWED),
-            window_end: row.count(Outcome::CUT_OFF),
+            full_buffer: row.sum(unrecorded),
+            unfollowed_jump: count(Outcome::UNFOLLOWED),
+            window_end: count(Outcome::CUT_OFF),
         };
         let total = row.total();
-        let whole = |calls: f64| calls.round() as u64 + full_buffer;
+        let whole = |calls: f64| (calls.round() as u64).saturating_add(row.sum(unrecorded));
         let calls = Calls {
-            measured: row.count(Outcome::MEASURED),
-            unwound: row.count(Outcome::UNWOUND),
-            in_flight: row.count(Outcome::IN_FLIGHT),
+            measured: count(Outcome::MEASURED),
+            unwound: count(Outcome::UNWOUND),
+            in_flight: count(Outcome::IN_FLIGHT),
             lost: lost_to.full_buffer + lost_to.unfollowed_jump + lost_to.window_end,
             lost_to,
             estimated_total: whole(total.best),
@@ -235,35 +269,56 @@ impl FunctionReport {
             total_at_least: whole(total.low),
             total_at_most: total.high.is_finite().then(|| whole(total.high)),
         });
-        let metrics: IndexMap<_, _> = (collector.setup.metrics.iter().enumerate())
-            .filter_map(|(index, metric)| {
-                Some((
-                    metric.name.clone(),
-                    Statistics::of(row, index, metric.unit)?,
-                ))
-            })
+        let metrics: IndexMap<String, _> = metrics
+            .iter()
+            .filter_map(|(&name, &unit)| Some((name.into(), Statistics::of(row, name, unit)?)))
             .collect();
-        let overhead = row.overhead() / calls.measured.max(1) as f64;
-        let noise_floor_ns = (collector.setup.jitter + CALIBRATION_ERROR * overhead) as u64;
-        let mut running = row.running.clone();
-        running.sort_by_key(|call| std::cmp::Reverse(call.wall_time_ns));
+        let jitter = row
+            .parts
+            .iter()
+            .map(|part| part.collector.setup.jitter)
+            .fold(0.0, f64::max);
+        let noise_floor = jitter
+            + CALIBRATION_ERROR * row.sum(|part| part.row.overhead())
+                / calls.measured.max(1) as f64;
+        let mut running =
+            Vec::from_iter(row.parts.iter().flat_map(|part| part.row.running.clone()));
+        running.sort_by_key(|call| Reverse(call.wall_time_ns));
+        let slowest = row.parts.iter().flat_map(|part| {
+            part.row
+                .slowest
+                .iter()
+                .map(|it| SlowCall::of(part.collector, it))
+        });
+        let mut slowest = Vec::from_iter(slowest);
+        slowest.sort_by_key(|call| Reverse(call.wall_time_ns));
+        slowest.truncate(SLOWEST);
+        let Part {
+            collector,
+            row: first,
+            ..
+        } = row.parts[0];
         Self {
             info: info.clone(),
-            group: group.cloned(),
+            group: row.group.cloned(),
             no_calls: (calls.seen() == 0 && info.refused.is_none())
-                .then(|| why_no_calls(collector, info, row)),
-            calls_per_second: calls.estimated_total as f64 * 1e9
-                / collector.summary.duration.max(1) as f64,
+                .then(|| why_no_calls(collector, info, first)),
+            calls_per_second: row.sum(|part| {
+                (part.row.total().best + unrecorded(part) as f64) * 1e9
+                    / part.collector.duration().max(1) as f64
+            }),
+            tail: Tail::of(row, metrics.keys(), calls.measured, noise_floor),
             calls,
             sampling,
             ipc: ipc(&metrics),
-            noise_floor_ns,
+            noise_floor_ns: noise_floor as u64,
             below_noise_floor: metrics
                 .first()
                 .and_then(|(_, wall)| wall.p50)
-                .is_some_and(|p50| p50 < noise_floor_ns),
+                .is_some_and(|p50| p50 < noise_floor as u64),
             metrics,
-            histogram: octaves(&row.mixture(WALL_TIME)),
+            histogram: octaves(&row.mixture(BUILT_IN[WALL_TIME])),
+            slowest,
             running,
         }
     }
@@ -276,11 +331,13 @@ impl FunctionReport {
 }
 
 impl Statistics {
-    fn of(row: &Row, metric: usize, unit: Unit) -> Option<Self> {
+    pub(super) fn of(row: &Merged, metric: &str, unit: Unit) -> Option<Self> {
         let mixture = Some(row.mixture(metric)).filter(|it| it.samples() > 0)?;
         // Calls that outlasted their probes rank above all that were measured.
-        let values =
-            mixture.at_ranks(PERCENTILES.map(|it| it * (mixture.weight() + row.cut_off_weight())));
+        let values = mixture.at_ranks(
+            PERCENTILES
+                .map(|it| it * (mixture.weight() + row.sum(|part| part.row.cut_off_weight()))),
+        );
         let supported = |share: f64| {
             !row.was_sampled() || mixture.effective_samples() * (1.0 - share) >= SUPPORT
         };

@@ -7,12 +7,13 @@ use super::{
     names::{fit, labels, printable},
     units::{amount, count, counted, percent, time, value},
 };
-use crate::collect::{FunctionInfo, Group};
+use crate::collect::{FunctionInfo, Group, Split};
 
 /// No line is longer.
 pub(super) const WIDTH: usize = 100;
 /// The room for why a function has no calls.
 const VERDICT_WIDTH: usize = 42;
+const SLOWEST_LISTED: usize = 3;
 const HISTOGRAM_ROWS: usize = 8;
 const BAR_WIDTH: f64 = 50.0;
 /// The most running calls and processes to list.
@@ -29,8 +30,17 @@ pub fn write(out: &mut dyn Write, report: &Report) -> io::Result<()> {
     {
         writeln!(out, "\n{label}")?;
         if let Some(Group { by, id, name }) = &function.group {
-            let by = format!("{by:?}").to_lowercase();
-            paragraph(out, "  ", format!("{by} {id} {name}").trim_end())?;
+            let kind = format!("{by:?}").to_lowercase();
+            let id = if *by == Split::Caller {
+                String::new()
+            } else {
+                format!(" {id}")
+            };
+            paragraph(
+                out,
+                "  ",
+                format!("{kind}{id} {}", fit(name, 80)).trim_end(),
+            )?;
         }
         details(out, function)?;
     }
@@ -102,6 +112,7 @@ fn details(out: &mut dyn Write, function: &FunctionReport) -> io::Result<()> {
         table_row(out, name, cells(statistics))?;
     }
     histogram(out, &function.histogram)?;
+    tail(out, function)?;
     for call in function.running.iter().take(LISTED) {
         let on_cpu = call.cpu_time_ns.map_or(String::new(), |it| {
             format!(", {} of it on a CPU", time(it as f64))
@@ -122,6 +133,29 @@ fn details(out: &mut dyn Write, function: &FunctionReport) -> io::Result<()> {
     caveats(out, &function.info)
 }
 
+fn tail(out: &mut dyn Write, function: &FunctionReport) -> io::Result<()> {
+    let Some(tail) = &function.tail else {
+        return Ok(());
+    };
+    paragraph(out, "  ", &tail.explanation)?;
+    writeln!(out, "  {:<24}{:>11}{:>12}", "", "typical", "slowest 1%")?;
+    for (name, contrast) in tail
+        .metrics
+        .iter()
+        .filter(|(_, it)| it.slow + it.typical > 0.0)
+    {
+        let [typical, slow] =
+            [contrast.typical, contrast.slow].map(|it| value(it, function.metrics[name].unit));
+        writeln!(out, "  {:<24}{typical:>11}{slow:>12}", fit(name, 24))?;
+    }
+    let mut titles = ["slowest:"].into_iter();
+    function
+        .slowest
+        .iter()
+        .take(SLOWEST_LISTED)
+        .try_for_each(|call| writeln!(out, "  {:<8} {call}", titles.next().unwrap_or_default()))
+}
+
 fn caveats(out: &mut dyn Write, info: &FunctionInfo) -> io::Result<()> {
     if !info.inlined_into.is_empty() {
         let callers = some_of(info.inlined_into.iter().map(|it| fit(it, 60)));
@@ -137,7 +171,7 @@ fn caveats(out: &mut dyn Write, info: &FunctionInfo) -> io::Result<()> {
 }
 
 /// The first few, and how many more there are.
-fn some_of(all: impl ExactSizeIterator<Item = String>) -> String {
+pub(super) fn some_of(all: impl ExactSizeIterator<Item = String>) -> String {
     let more = all
         .len()
         .checked_sub(LISTED + 1)

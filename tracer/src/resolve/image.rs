@@ -7,6 +7,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use object::elf::PT_LOAD;
 
+use super::demangle::{Demangled, origin};
 use super::frames::Extent;
 use super::loaded::{self, Loaded};
 use super::object::{Object, Objects};
@@ -118,6 +119,18 @@ impl Image {
     pub fn name_at(&self, address: u64) -> Option<&str> {
         let (loaded, address) = self.place(address)?;
         loaded.object.name_at(address)
+    }
+
+    /// The function around `address` as a person would name it: by its symbol, or else by its place.
+    pub fn label(&self, address: u64) -> Option<String> {
+        let start = self
+            .extent(address)
+            .map_or(address, |extent| extent.range.start);
+        let (loaded, in_file) = self.place(start)?;
+        Some(match self.name_at(start) {
+            Some(symbol) => Demangled::of(&origin(symbol).0).name,
+            None => format!("{}:{in_file:#x}", loaded.object.name()),
+        })
     }
 
     /// The address of every function with this raw name, in search order.

@@ -148,6 +148,11 @@ impl Pattern {
         })
     }
 
+    /// Whether it names the function with this symbol in the object with this file name.
+    pub fn names(&self, object: &str, symbol: &str) -> bool {
+        self.admits(object) && self.matches(symbol)
+    }
+
     /// Whether it holds a wildcard.
     pub fn is_glob(&self) -> bool {
         self.path.components.iter().any(Component::is_glob)

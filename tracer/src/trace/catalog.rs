@@ -260,6 +260,7 @@ pub fn describe(image: &Image, function: &Function, plan: &Result<Plan, String>)
         signature: function.signature.clone(),
         symbol: function.symbol.clone(),
         object: function.object.name().into(),
+        build_id: function.object.build_id(),
         offset: function.offset,
         inlined_into: Vec::new(),
         interposed_by: image.interposer(function).map(|it| it.name().into()),

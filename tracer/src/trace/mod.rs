@@ -10,13 +10,14 @@ mod fibers;
 mod inventory;
 mod launch;
 mod outbox;
+mod places;
 mod probes;
 mod reader;
 mod settle;
 mod signals;
 mod supervisor;
 
-use std::{ffi::OsString, path::Path, process::Child, sync::Arc, thread};
+use std::{ffi::OsString, path::Path, process::Child, sync::Arc, thread, time::SystemTime};
 
 use anyhow::{Result, ensure};
 use tracer_common::{MAX_PROCESSES, ProcessFlags};
@@ -37,8 +38,8 @@ pub use self::{
 };
 use crate::{
     attach::{self, Closer, Counters, Kernel, Settings, SiteTable, preflight},
-    collect::{Setup, Update},
-    metric::{Event, Metric, Sample},
+    collect::{Machine, Setup, Sink},
+    metric::{Event, Metric},
     target::{Namespace, Process},
 };
 
@@ -84,16 +85,10 @@ impl Request {
     }
 }
 
-/// Takes what a trace yields. An error ends the trace.
-pub trait Observer {
-    /// Comes first.
-    fn setup(&mut self, setup: Setup) -> Result<()>;
+/// Takes what a live trace yields.
+pub trait Observer: Sink {
     /// The probes are live.
     fn attached(&mut self, functions: usize, probes: usize) -> Result<()>;
-    /// One call.
-    fn sample(&mut self, sample: &Sample) -> Result<()>;
-    /// Any other news.
-    fn update(&mut self, update: Update) -> Result<()>;
     /// Comes last, while the kernel is still letting go of the probes.
     fn finish(&mut self) -> Result<()>;
 }
@@ -154,7 +149,10 @@ pub fn run(request: &Request, observer: &mut impl Observer) -> Result<Option<Chi
         "nanoseconds for each kind of hit: {:?}",
         calibration.hit_times()
     );
-    observer.setup(Setup {
+    observer.setup(&Setup {
+        tracer: env!("CARGO_PKG_VERSION").into(),
+        machine: Machine::this(),
+        started_at: humantime::format_rfc3339_millis(SystemTime::now()).to_string(),
         metrics: Metric::all(kernel.counters.events()),
         unavailable: kernel.counters.unavailable.clone(),
         jitter: calibration.jitter,

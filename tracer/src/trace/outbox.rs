@@ -22,8 +22,8 @@ pub enum Message {
     Update(Update),
     /// A call that the supervisor took out of the kernel's table.
     Call(Box<Call>),
-    /// What a process has loaded by now.
-    Image(Arc<Image>),
+    /// What the process with this id has loaded by now, unless it has gone.
+    Image(u32, Option<Arc<Image>>),
     /// The probes are coming off, and the rings hold all that they ever will. Each pattern comes
     /// with the ids of its functions.
     Finished(Vec<(Pattern, BTreeSet<u16>)>),

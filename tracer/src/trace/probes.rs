@@ -151,7 +151,8 @@ impl Probes {
         self.outbox
             .update(Update::Process(member.process.pid(), member.process.name()));
         if !member.image.is_loading() {
-            self.outbox.send(Message::Image(Arc::clone(&member.image)));
+            self.outbox
+                .send(Message::Image(key, Some(Arc::clone(&member.image))));
         }
         if member.hides_switches {
             self.watch_switches(false);
@@ -167,6 +168,7 @@ impl Probes {
         self.kernel.unregister(key);
         if let Some(member) = self.members.remove(&key) {
             self.closer.close(member.steady);
+            self.outbox.send(Message::Image(key, None));
         }
     }
 

@@ -8,6 +8,7 @@ use std::{
 };
 
 use anyhow::Result;
+use aya::maps::ring_buf::RingBufItem;
 use tokio::{
     io::{Interest, unix::AsyncFd},
     signal::unix::{SignalKind, signal},
@@ -18,6 +19,7 @@ use tracer_common::{Call, MAX_FUNCTIONS};
 use super::{
     Observer, absence,
     outbox::Message,
+    places::Places,
     signals::{catch_only_once, ending_signals, restore_signals},
     supervisor::{Order, Remote},
 };
@@ -42,6 +44,7 @@ pub struct Reader<'a, O> {
     /// The functions, by id.
     names: BTreeMap<u16, String>,
     called: Vec<bool>,
+    places: Places,
     logger: Option<aya_log::EbpfLogger<&'static dyn log::Log>>,
 }
 
@@ -58,6 +61,7 @@ impl<'a, O: Observer> Reader<'a, O> {
             observer,
             started: None,
             first_image: None,
+            places: Places::new(),
             names: BTreeMap::new(),
             called: vec![false; MAX_FUNCTIONS],
             logger,
@@ -119,7 +123,7 @@ impl<'a, O: Observer> Reader<'a, O> {
         updates
             .collect::<Vec<_>>()
             .into_iter()
-            .try_for_each(|update| self.observer.update(update))
+            .try_for_each(|update| self.observer.update(&update))
     }
 
     fn take(&mut self, message: Message) -> Result<()> {
@@ -138,20 +142,35 @@ impl<'a, O: Observer> Reader<'a, O> {
                 if let Update::Function(id, info) = &update {
                     self.names.insert(*id, info.name.clone());
                 }
-                self.observer.update(update)
+                self.observer.update(&update)
             }
             Message::Call(call) => {
                 let mut sample = Sample::default();
-                self.calibration
-                    .correct(&call, self.started.unwrap_or(0), &mut sample);
-                self.observer.sample(&sample)
+                self.pass_on(&call, self.started.unwrap_or(0), &mut sample)
             }
-            Message::Image(image) => {
-                self.first_image.get_or_insert(image);
+            Message::Image(pid, image) => {
+                // The records so far speak of the earlier code.
+                if self.places.images.contains_key(&pid) {
+                    self.drain()?;
+                }
+                self.first_image = self.first_image.take().or_else(|| image.clone());
+                self.places.replace_image(pid, image);
                 Ok(())
             }
             Message::Finished(_) => Ok(()),
         }
+    }
+
+    #[inline]
+    fn pass_on(&mut self, call: &Call, started: u64, sample: &mut Sample) -> Result<()> {
+        self.calibration.correct(call, started, sample);
+        let (caller, name) = self.places.caller(call.pid, call.caller);
+        if let Some(name) = name {
+            self.observer.update(&name)?;
+        }
+        sample.caller = caller;
+        self.called[usize::from(sample.function) % MAX_FUNCTIONS] = true;
+        self.observer.sample(sample)
     }
 
     fn drain(&mut self) -> Result<()> {
@@ -164,15 +183,11 @@ impl<'a, O: Observer> Reader<'a, O> {
         let (mut call, mut sample): (Call, _) = (bytemuck::Zeroable::zeroed(), Sample::default());
         let mut behind = true;
         while std::mem::take(&mut behind) {
-            for ring in &mut self.rings {
+            for ring in 0..self.rings.len() {
                 let mut taken = 0;
-                while taken < TURN
-                    && let Some(record) = ring.next()
-                {
-                    bytemuck::bytes_of_mut(&mut call)[..record.len()].copy_from_slice(&record);
-                    self.calibration.correct(&call, started, &mut sample);
-                    self.called[usize::from(sample.function) % MAX_FUNCTIONS] = true;
-                    self.observer.sample(&sample)?;
+                let copy = |record: RingBufItem, call: &mut Call| bytemuck::bytes_of_mut(call)[..record.len()].copy_from_slice(&record);
+while taken < TURN && self.rings[ring].next().map(|record| copy(record, &mut call)).is_some() {
+self.pass_on(&call, started, &mut sample)?;
                     taken += 1;
                 }
                 behind |= taken == TURN;

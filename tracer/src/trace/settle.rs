@@ -81,6 +81,7 @@ impl Probes {
             record.cost.cpu_time = thread.usage_at(record.cost.wall_time, 0).cpu_time;
             (record.cost.switches, record.cost.migrations) = (thread.switches, thread.migrations);
             record.cost.hits = thread.hits;
+            record.cost.preempted_time = thread.preempted_time;
             record.valid = thread.validity(frame, &self.kernel.shared().control, 0);
         }
         record.cost.subtract(&frame.start, 0);

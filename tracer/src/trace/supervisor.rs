@@ -29,6 +29,8 @@ use crate::{
 const TICK_NS: u64 = 100_000_000;
 /// Calls that left unseen are swept up this often, so that they cannot fill the table.
 const SWEEP_NS: u64 = 5_000_000_000;
+/// The time between two summaries, unless there is an interval.
+const SUMMARY_EVERY: Duration = Duration::from_secs(1);
 /// How long a stopped tracer may leave probes on: with a budget, and without.
 const WAKE_AFTER: [Duration; 2] = [Duration::from_millis(500), Duration::from_secs(10)];
 
@@ -67,6 +69,8 @@ pub struct Limits {
     pub duration: Option<Duration>,
     /// The share of a thread's time that probes may take.
     pub budget: Option<f64>,
+    /// If there is one, each summary comes at its end, and can weigh all calls before it.
+    pub interval: Option<Duration>,
 }
 
 pub struct Supervisor {
@@ -81,6 +85,7 @@ pub struct Supervisor {
     started: Option<u64>,
     next_tick: u64,
     next_sweep: u64,
+    next_summary: u64,
     most_probe_time: u64,
 }
 
@@ -102,6 +107,7 @@ impl Supervisor {
             bell,
             started: None,
             next_tick: 0,
+            next_summary: u64::MAX,
             next_sweep: now() + SWEEP_NS,
             most_probe_time: 0,
         };
@@ -151,6 +157,7 @@ impl Supervisor {
             if !self.governor.as_ref().is_some_and(Governor::is_in_window) {
                 changes.push(self.family.catch_up(&mut self.probes)?);
                 changes.push(self.tick());
+                self.summarise_if_due();
             }
             changes.push(self.family.bury(&mut self.probes, &exited));
             match self.orders.try_recv() {
@@ -165,6 +172,7 @@ impl Supervisor {
     fn go_live(&mut self) {
         let started = now();
         self.started = Some(started);
+        self.next_summary = started + self.summary_spacing();
         if let Some(governor) = &mut self.governor {
             governor.start(started);
         }
@@ -191,6 +199,7 @@ impl Supervisor {
             Some(governor) if governor.is_in_window() => governor.deadline(),
             governor => (governor.as_ref().map_or(u64::MAX, Governor::deadline))
                 .min(self.next_tick)
+                .min(self.next_summary)
                 .min(self.family.deadline()),
         };
         let timeout = Timespec::try_from(Duration::from_nanos(
@@ -225,6 +234,34 @@ impl Supervisor {
             (NoticeKind::FOLLOWED, Some(governor)) => governor.call_followed(&mut self.probes),
             _ => self.family.take_notice(notice),
         }
+    }
+
+    fn summary_spacing(&self) -> u64 {
+        self.limits
+            .interval
+            .unwrap_or(SUMMARY_EVERY)
+            .as_nanos()
+            .min(1 << 62) as u64
+    }
+
+    fn summarise_if_due(&mut self) {
+        if now() < self.next_summary || self.next_summary >= self.ends_at() {
+            return;
+        }
+        let spacing = self.summary_spacing();
+        self.next_summary += (now() - self.next_summary) / spacing * spacing + spacing;
+        if let Some(governor) = self
+            .governor
+            .as_mut()
+            .filter(|_| self.limits.interval.is_some())
+        {
+            governor.end_period(&self.probes);
+        }
+        self.summarise(self.elapsed(), Ending::Running);
+    }
+
+    fn elapsed(&self) -> u64 {
+        self.started.map_or(0, |started| now() - started)
     }
 
     fn tick(&mut self) -> Change {
@@ -282,9 +319,16 @@ impl Supervisor {
     }
 
     fn finish(&mut self, ending: Ending) {
-        let duration = self.started.map_or(0, |started| now() - started);
+        let duration = self.elapsed();
         self.detach(Outcome::IN_FLIGHT);
         self.family.let_go(&mut self.probes, self.started.is_some());
+        self.summarise(duration, ending);
+        self.probes
+            .outbox
+            .send(Message::Finished(self.family.matches()));
+    }
+
+    fn summarise(&self, duration: u64, ending: Ending) {
         let kernel = &self.probes.kernel;
         let lost = self
             .probes
@@ -301,9 +345,6 @@ impl Supervisor {
             missed_switches: kernel.shared().control.missed_switches.get(),
             lost: lost.filter(|(_, calls)| *calls > 0).collect(),
         }));
-        self.probes
-            .outbox
-            .send(Message::Finished(self.family.matches()));
     }
 }
 

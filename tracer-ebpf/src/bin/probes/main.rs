@@ -34,7 +34,9 @@ fn on_watchpoint(context: PerfEventContext) -> u32 {
 
 #[raw_tracepoint]
 fn sched_switch(context: RawTracePointContext) -> u32 {
-    threads::switch(context.arg(1), context.arg(2));
+    let is_runnable = maps::config!(switch_states) != 0
+        && (context.arg::<u64>(0) & 1 != 0 || context.arg::<u32>(3) == 0);
+    threads::switch(context.arg(1), context.arg(2), is_runnable);
     0
 }
 

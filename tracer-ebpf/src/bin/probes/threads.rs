@@ -100,6 +100,7 @@ pub fn read(thread: &mut Thread, mut moment: Moment, into: &mut Reading) -> bool
         into.wall_time = moment.now;
         into.cpu_time =
             fresh(&thread.usage.cpu_time) + moment.now.wrapping_sub(fresh(&thread.running_since));
+        into.preempted_time = fresh(&thread.preempted_time);
         into.switches = moment.switches;
         into.migrations = fresh(&thread.migrations);
         into.hits.assign(&thread.hits);
@@ -120,7 +121,7 @@ pub fn read(thread: &mut Thread, mut moment: Moment, into: &mut Reading) -> bool
 
 /// Runs on every context switch of the machine, so it leaves at once for other programs' tasks.
 #[inline(always)]
-pub fn switch(previous: u64, next: u64) {
+pub fn switch(previous: u64, next: u64, is_runnable: bool) {
     let Some(shared) = maps::shared() else { return };
     let followed = |task| {
         (shared.threads.count_of(task).get() != 0)
@@ -145,6 +146,7 @@ pub fn switch(previous: u64, next: u64) {
         thread.running_since = 0;
         thread.switches = thread.switches.wrapping_add(1);
         thread.last_cpu = cpu;
+        thread.preempted_at = if is_runnable { now } else { 0 };
         if thread.tid == 0 {
             (thread.pid, thread.tid) = processes::ids();
         }
@@ -156,6 +158,9 @@ pub fn switch(previous: u64, next: u64) {
         }
         thread.running_since = now;
         thread.window_clock = window_clock;
+        if thread.preempted_at != 0 {
+            thread.preempted_time += now - core::mem::take(&mut thread.preempted_at);
+        }
         thread.migrations = thread
             .migrations
             .wrapping_add((thread.last_cpu != cpu).into());

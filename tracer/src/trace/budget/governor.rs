@@ -132,6 +132,13 @@ impl Governor {
         self.stragglers.reap(probes);
     }
 
+    /// Closes the books, so that the calls so far can be weighed.
+    pub fn end_period(&mut self, probes: &Probes) {
+        if !probes.sampled.is_empty() {
+            self.ledger.cut(probes);
+        }
+    }
+
     /// Does whatever is due.
     pub fn advance(&mut self, probes: &mut Probes) -> Result<()> {
         let alarm = probes.kernel.shared().control.alarm.get();
@@ -239,6 +246,7 @@ impl Governor {
         probes.closer.close(earlier);
         let opens_at = now();
         probes.kernel.shared().control.schedule_window(opens_at);
+        self.ledger.windows.push(opens_at);
         self.phase = Phase::Open {
             until: opens_at + WINDOW_NS,
         };

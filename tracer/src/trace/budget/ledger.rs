@@ -25,6 +25,8 @@ pub struct Ledger {
     pub trace_started: u64,
     id: u16,
     start: Snapshot,
+    /// When its windows opened.
+    pub windows: Vec<u64>,
     /// The final totals of busy threads that have ended in it.
     ended: HashMap<u32, Usage>,
 }
@@ -102,6 +104,11 @@ impl Ledger {
             began: start.time.saturating_sub(self.trace_started),
             duration: end.time - start.time,
             window_time,
+            windows: self
+                .windows
+                .drain(..)
+                .map(|opened| opened - self.trace_started)
+                .collect(),
             functions: probes.sampled.iter().copied().collect(),
             busy_threads,
             other_threads,

@@ -1,0 +1,91 @@
+//! `tracer report` and `tracer diff`.
+
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+
+use super::{arguments, output::Destination, say};
+use crate::{
+    collect::{Collector, View},
+    record::Recording,
+    report::{
+        self, Report,
+        diff::{Blocks, Diff},
+    },
+};
+
+/// The exit status when a rule fires.
+const RULE_FIRED: u8 = 3;
+
+/// Fails if a name of `--func` is in none of the recordings.
+fn require_functions<'a>(
+    view: &View,
+    collectors: impl IntoIterator<Item = &'a Collector>,
+) -> Result<()> {
+    let functions = Vec::from_iter(collectors.into_iter().flat_map(|it| it.functions.values()));
+    for pattern in &view.functions {
+        let is_there = functions
+            .iter()
+            .any(|it| pattern.names(&it.object, &it.symbol));
+        ensure!(
+            is_there,
+            "no recorded function is called `{pattern}`; without --func the report lists them all"
+        );
+    }
+    Ok(())
+}
+
+pub fn report(arguments: arguments::Report) -> Result<()> {
+    let mut destination = Destination::open(&arguments.output, &arguments.files)?;
+    let view = arguments.excerpt.view()?;
+    let collect = |path: &std::path::PathBuf| {
+        let mut collector = Collector::new(view.clone());
+        Recording::open(path)?
+            .replay(&mut collector)
+            .map(|()| collector)
+    };
+    let collectors = arguments
+        .files
+        .iter()
+        .map(collect)
+        .collect::<Result<Vec<_>>>()?;
+    require_functions(&view, &collectors)?;
+    destination.write(&Report::of(&collectors), report::text::write)
+}
+
+pub fn diff(arguments: arguments::Diff) -> Result<u8> {
+    let files = [arguments.base, arguments.new];
+    let mut destination = Destination::open(&arguments.output, &files)?;
+    let view = arguments.excerpt.view()?;
+    ensure!(
+        view.split.is_none(),
+        "diff compares whole functions; leave out --by, or choose threads with --thread"
+    );
+    let collect = |path: &Path| {
+        let mut blocks = Blocks::new(&view, Recording::open(path)?.busy_span()?);
+        Recording::open(path)?.replay(&mut blocks).map(|()| blocks)
+    };
+    let (base, new) = std::thread::scope(|scope| {
+        let base = scope.spawn(|| collect(&files[0]));
+        let new = collect(&files[1]);
+        (base.join().expect("the thread does not panic"), new)
+    });
+    let (base, new) = (base?, new?);
+    require_functions(&view, [&base.whole, &new.whole])?;
+    let mut diff = Diff::of(&base, &new);
+    diff.failures = arguments
+        .rules
+        .iter()
+        .map(|rule| rule.failures(&diff))
+        .collect::<Result<Vec<_>>>()?
+        .concat();
+    destination.write(&diff, report::diff::text::write)?;
+    if diff.failures.is_empty() {
+        return Ok(0);
+    }
+    say(format_args!(
+        "tracer: --fail-if fired {}",
+        report::counted(diff.failures.len() as u64, "time")
+    ));
+    Ok(RULE_FIRED)
+}
