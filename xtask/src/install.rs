@@ -19,6 +19,7 @@ pub const TESTS: &[&str] = &[
     "golang-go",
     "libboost-context-dev",
     "libc6-dbg",
+    "linux-perf",
     "postgresql",
     "python3",
     "redis-server",
@@ -26,7 +27,7 @@ pub const TESTS: &[&str] = &[
 ];
 
 /// What the benchmarks need beyond that: the tools that they compare tracer to.
-pub const BENCHMARKS: &[&str] = &["bpftrace", "libbpf-tools", "linux-perf"];
+pub const BENCHMARKS: &[&str] = &["bpftrace", "libbpf-tools"];
 
 /// What bpf-linker is built against.
 pub const LLVM: &[&str] = &["llvm-22-dev"];

@@ -7,6 +7,7 @@ use tracer_common::{Call, Gate, HitKind, MAX_FUNCTIONS, Outcome};
 
 use super::{
     calibration::{Calibration, MetricCost, read_raw},
+    counters::move_to,
     kernel::Kernel,
     links::{Closer, Links},
     sites::SiteTable,
@@ -60,7 +61,7 @@ pub fn calibrate(
     let links = Links::attach(kernel, process.pid(), &sites)?;
     (FIRST_SPECIMEN..=OUTER).for_each(|id| kernel.set_gate(id, Gate::OPEN));
     // A thread of its own leaves no entry behind in the kernel's table.
-    let batches = std::thread::scope(|scope| scope.spawn(|| run(kernel)).join());
+    let batches = std::thread::scope(|scope| scope.spawn(|| run_everywhere(kernel)).join());
     closer.close(links);
 
     let calibration = summarise(kernel, &batches.expect("the thread does not panic")?)
@@ -110,6 +111,24 @@ fn plan_specimens(image: &Image, policy: Policy) -> Result<Vec<Vec<Probe>>> {
         .into_iter()
         .collect::<Result<Vec<_>, _>>()
         .map_err(|why| anyhow!("{why}"))
+}
+
+/// Runs the specimens under each set of counters, and on each type of core that has its own.
+fn run_everywhere(kernel: &Kernel) -> Result<Vec<Vec<Call>>> {
+    let mut calls = vec![Vec::new(); LEAVES.len()];
+    let homes = kernel.counters.homes();
+    for home in 0..homes.len().max(1) {
+        if let Some(cpus) = homes.get(home) {
+            move_to(cpus.iter().copied());
+        }
+        for _ in 0..kernel.counters.turns() {
+            for (all, more) in calls.iter_mut().zip(run(kernel)?) {
+                all.extend(more);
+            }
+            kernel.counters.rotate(&kernel.shared().control);
+        }
+    }
+    Ok(calls)
 }
 
 /// For each leaf, the records of its calls and of the loops around them.

@@ -94,7 +94,6 @@ impl Kernel {
             .context("cannot create a BPF ring buffer")?;
         let multi_links = preflight::has_multi_links();
         let loaded = load(&config, &rings, multi_links)?;
-        counters.hand_over(&loaded.maps["COUNTERS"], cpus)?;
         let shared = MmapOptions::new()
             .len(size_of::<Shared>())
             .map_raw(&loaded.maps["SHARED"].as_fd())?;
@@ -103,14 +102,24 @@ impl Kernel {
                 .with_context(|| format!("cannot attach to the kernel's tracepoint {name:?}"))
         });
         let _tracepoints = tracepoints.collect::<Result<_>>()?;
-        Ok(Self {
+        let kernel = Self {
             counters,
             multi_links,
             loaded,
             shared,
             rings,
             _tracepoints,
-        })
+        };
+        let control = &kernel.shared().control;
+        kernel
+            .counters
+            .hand_over(kernel.map("COUNTERS"), cpus, control)?;
+        Ok(kernel)
+    }
+
+    /// Keeps the counters running and taking turns. It is due about every 100 ms.
+    pub fn tend_counters(&self) {
+        self.counters.tick(&self.shared().control);
     }
 
     pub(super) fn map(&self, name: &str) -> &Map {

@@ -3,7 +3,7 @@
 mod event;
 mod sample;
 
-pub use event::{Event, EventList, Source};
+pub use event::{Encoding, Event, EventList, Machine, Source};
 pub use sample::Sample;
 use serde::{Deserialize, Serialize};
 use tracer_common::MAX_COUNTERS;

@@ -1,5 +1,6 @@
 //! What users read: the figures, and their forms as text and JSON.
 
+mod derived;
 pub mod list;
 mod model;
 mod names;

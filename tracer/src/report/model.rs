@@ -4,6 +4,7 @@ use indexmap::IndexMap;
 use serde::Serialize;
 use tracer_common::Outcome;
 
+use super::derived;
 use crate::{
     collect::{Collector, Ending, FunctionInfo, Group, Mixture, Row, Running},
     metric::{Unit, WALL_TIME},
@@ -84,6 +85,9 @@ pub struct FunctionReport {
     /// Instructions per cycle.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ipc: Option<f64>,
+    /// Each counter of misses, per thousand instructions.
+    #[serde(skip_serializing_if = "IndexMap::is_empty")]
+    pub per_kilo_instruction: IndexMap<String, f64>,
     /// The shortest time that can be told from the probes' own.
     pub noise_floor_ns: u64,
     /// Whether the median call is shorter than that.
@@ -190,8 +194,8 @@ impl Report {
                     .min(1.0),
                 budget: collector.setup.budget,
             },
+            unavailable: derived::unavailable(&collector.setup, &functions),
             functions,
-            unavailable: collector.setup.unavailable.iter().cloned().collect(),
             missed_switches: summary.missed_switches,
             notes: collector.notes.clone(),
         }
@@ -256,7 +260,8 @@ impl FunctionReport {
                 / collector.summary.duration.max(1) as f64,
             calls,
             sampling,
-            ipc: ipc(&metrics),
+            ipc: derived::ipc(&metrics),
+            per_kilo_instruction: derived::per_kilo_instruction(&metrics),
             noise_floor_ns,
             below_noise_floor: metrics
                 .first()
@@ -310,17 +315,6 @@ fn why_no_calls(collector: &Collector, info: &FunctionInfo, row: &Row) -> String
         None if collector.view.filters_threads() => "not by these threads".into(),
         None => "not called".into(),
     }
-}
-
-/// From two counters that count in the same modes.
-fn ipc(metrics: &IndexMap<String, Statistics>) -> Option<f64> {
-    metrics.iter().find_map(|(name, instructions)| {
-        let modes = name.strip_prefix("instructions")?;
-        let cycles = ["cycles", "cpu-cycles"]
-            .iter()
-            .find_map(|it| metrics.get(&format!("{it}{modes}")))?;
-        (cycles.mean > 0.0).then(|| instructions.mean / cycles.mean)
-    })
 }
 
 fn octaves(mixture: &Mixture) -> Vec<(u64, f64)> {

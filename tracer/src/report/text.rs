@@ -183,6 +183,8 @@ fn calls(function: &FunctionReport) -> String {
             .map(|(calls, fate)| format!("{} {fate}", count(*calls))),
     );
     parts.extend(function.ipc.map(|ipc| format!("IPC {ipc:.2}")));
+    let misses = function.per_kilo_instruction.iter();
+    parts.extend(misses.map(|(name, rate)| format!("{rate:.2} {name} per 1,000 instructions")));
     parts.extend(
         (calls.measured > 0)
             .then(|| format!("noise floor {}", time(function.noise_floor_ns as f64))),

@@ -186,6 +186,11 @@ pub fn run(request: &Request, observer: &mut impl Observer) -> Result<Option<Chi
     };
     let reader = Reader::new(&kernel, calibration, observer)?;
     let (outbox, inbox) = Outbox::new();
+    kernel
+        .counters
+        .notes()
+        .into_iter()
+        .for_each(|note| outbox.note(note));
     if ids_differ {
         outbox.note("Thread ids are those of the target's own pid namespace.");
     }

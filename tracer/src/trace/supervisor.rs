@@ -232,6 +232,7 @@ impl Supervisor {
             return Change::None;
         }
         self.next_tick = now() + TICK_NS;
+        self.probes.kernel.tend_counters();
         if now() >= self.next_sweep {
             self.next_sweep = now() + SWEEP_NS;
             let (calls, _) = self.probes.kernel.open_calls();

@@ -10,6 +10,7 @@ mod containers;
 mod control_flow;
 mod debug_files;
 mod endings;
+mod events;
 mod fibers;
 mod metrics;
 mod names;
