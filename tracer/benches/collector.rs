@@ -67,6 +67,6 @@ fn rate(events: &[Event]) -> f64 {
 fn main() {
     let (with_counters, without) = (rate(&Event::defaults()), rate(&[]));
     println!(
-        "{with_counters:.1} million records a second with the four default counters, and {without:.1} million without"
+        "{with_counters:.1} million records a second with the default counters, and {without:.1} million without"
     );
 }

@@ -6,6 +6,7 @@ use indexmap::{IndexMap, IndexSet};
 use serde::Serialize;
 use tracer_common::Outcome;
 
+use super::derived;
 use super::tail::{SlowCall, Tail};
 use crate::{
     collect::{
@@ -89,6 +90,9 @@ pub struct FunctionReport {
     /// Instructions per cycle.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ipc: Option<f64>,
+    /// Each counter of misses, per thousand instructions.
+    #[serde(skip_serializing_if = "IndexMap::is_empty")]
+    pub per_kilo_instruction: IndexMap<String, f64>,
     /// The shortest time that can be told from the probes' own.
     pub noise_floor_ns: u64,
     /// Whether the median call is shorter than that.
@@ -206,7 +210,8 @@ impl Report {
             .flat_map(|it| it.notes.clone())
             .chain(machines)
             .collect();
-        let unavailable = all().flat_map(|it| it.setup.unavailable.clone());
+        let unavailable = all().flat_map(|it| derived::unavailable(&it.setup, &functions));
+        let measured = |name: &String| functions.iter().any(|it| it.metrics.contains_key(name));
         Self {
             schema: SCHEMA,
             processes: processes.collect(),
@@ -219,10 +224,9 @@ impl Report {
                 busiest_thread: overheads.fold(0.0, f64::max).min(1.0),
                 budget: all().find_map(|it| it.setup.budget),
             },
+            unavailable: unavailable.filter(|(name, _)| !measured(name)).collect(),
             functions,
-            unavailable: unavailable
-                .filter(|(name, _)| !metrics.contains_key(&**name))
-                .collect(),
+
             missed_switches: all().map(|it| it.summary.missed_switches).sum(),
             notes: notes.into_iter().collect(),
         }
@@ -310,8 +314,10 @@ impl FunctionReport {
             tail: Tail::of(row, metrics.keys(), calls.measured, noise_floor),
             calls,
             sampling,
-            ipc: ipc(&metrics),
+
             noise_floor_ns: noise_floor as u64,
+            ipc: derived::ipc(&metrics),
+            per_kilo_instruction: derived::per_kilo_instruction(&metrics),
             below_noise_floor: metrics
                 .first()
                 .and_then(|(_, wall)| wall.p50)
@@ -367,17 +373,6 @@ fn why_no_calls(collector: &Collector, info: &FunctionInfo, row: &Row) -> String
         None if collector.view.filters_threads() => "not by these threads".into(),
         None => "not called".into(),
     }
-}
-
-/// From two counters that count in the same modes.
-fn ipc(metrics: &IndexMap<String, Statistics>) -> Option<f64> {
-    metrics.iter().find_map(|(name, instructions)| {
-        let modes = name.strip_prefix("instructions")?;
-        let cycles = ["cycles", "cpu-cycles"]
-            .iter()
-            .find_map(|it| metrics.get(&format!("{it}{modes}")))?;
-        (cycles.mean > 0.0).then(|| instructions.mean / cycles.mean)
-    })
 }
 
 fn octaves(mixture: &Mixture) -> Vec<(u64, f64)> {

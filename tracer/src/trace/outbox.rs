@@ -19,7 +19,7 @@ pub enum Message {
         probes: usize,
     },
     /// News for the collector.
-    Update(Update),
+    Update(Box<Update>),
     /// A call that the supervisor took out of the kernel's table.
     Call(Box<Call>),
     /// What the process with this id has loaded by now, unless it has gone.
@@ -45,7 +45,7 @@ impl Outbox {
     }
 
     pub fn update(&self, update: Update) {
-        self.send(Message::Update(update));
+        self.send(Message::Update(update.into()));
     }
 
     pub fn note(&self, note: impl Into<String>) {

@@ -139,7 +139,7 @@ impl<'a, O: Observer> Reader<'a, O> {
             Message::Update(update) => {
                 // A period is weighed by the calls that have come before it.
                 self.drain()?;
-                if let Update::Function(id, info) = &update {
+                if let Update::Function(id, info) = &*update {
                     self.names.insert(*id, info.name.clone());
                 }
                 self.observer.update(&update)
@@ -185,9 +185,16 @@ impl<'a, O: Observer> Reader<'a, O> {
         while std::mem::take(&mut behind) {
             for ring in 0..self.rings.len() {
                 let mut taken = 0;
-                let copy = |record: RingBufItem, call: &mut Call| bytemuck::bytes_of_mut(call)[..record.len()].copy_from_slice(&record);
-while taken < TURN && self.rings[ring].next().map(|record| copy(record, &mut call)).is_some() {
-self.pass_on(&call, started, &mut sample)?;
+                let copy = |record: RingBufItem, call: &mut Call| {
+                    bytemuck::bytes_of_mut(call)[..record.len()].copy_from_slice(&record)
+                };
+                while taken < TURN
+                    && self.rings[ring]
+                        .next()
+                        .map(|record| copy(record, &mut call))
+                        .is_some()
+                {
+                    self.pass_on(&call, started, &mut sample)?;
                     taken += 1;
                 }
                 behind |= taken == TURN;
