@@ -1,9 +1,12 @@
 //! The commands and their options.
 
-use std::{collections::BTreeSet, ffi::OsString, path::PathBuf, time::Duration};
+use std::{collections::BTreeSet, ffi::OsString, net::SocketAddr, path::PathBuf, time::Duration};
 
 use anyhow::{Result, ensure};
-use clap::{Args, Parser, Subcommand, ValueEnum};
+use clap::{
+    Args, Parser, Subcommand, ValueEnum,
+    builder::{PossibleValuesParser, TypedValueParser},
+};
 
 use super::values::{self, Budget};
 use crate::{
@@ -104,7 +107,7 @@ pub struct Report {
     #[command(flatten)]
     pub excerpt: Excerpt,
     #[command(flatten)]
-    pub output: Output,
+    pub output: Output<{ Format::ALL }>,
 }
 
 #[derive(Debug, Args)]
@@ -119,7 +122,7 @@ pub struct Diff {
     #[command(flatten)]
     pub excerpt: Excerpt,
     #[command(flatten)]
-    pub output: Output,
+    pub output: Output<{ Format::WITH_HTML }>,
 }
 
 /// Which calls of a recording count.
@@ -247,28 +250,76 @@ pub struct Trace {
     /// Print each call that takes longer, as it ends, on standard error
     #[arg(long, value_name = "TIME", value_parser = values::duration)]
     pub slower_than: Option<Duration>,
+    /// Serve histograms to Prometheus on this port of the loopback interface, or on HOST:PORT
+    #[arg(long, value_name = "ADDR", value_parser = values::address)]
+    pub listen: Option<SocketAddr>,
     /// Print the probe plan and attach nothing
     #[arg(long)]
     pub dry_run: bool,
     #[command(flatten)]
     pub rows: Rows,
     #[command(flatten)]
-    pub output: Output,
+    pub output: Output<{ Format::WITH_HTML }>,
 }
 
+impl Trace {
+    /// The length of the intervals whose calls are summed up by themselves.
+    pub fn beat(&self) -> Option<Duration> {
+        self.interval
+            .or(self.listen.map(|_| Duration::from_secs(1)))
+    }
+}
+
+/// `FORMS` is how many of the [`Format`]s the command has.
 #[derive(Debug, Args)]
-pub struct Output {
-    /// The report's form
-    #[arg(long, value_enum, default_value_t, ignore_case = true)]
-    pub format: Format,
+pub struct Output<const FORMS: usize = 2> {
+    /// The report's form [default: by the extension of FILE, or else text]
+    #[arg(long, value_parser = Format::first(FORMS), ignore_case = true)]
+    format: Option<Format>,
     /// Write the report to this file
     #[arg(short = 'o', long = "output", value_name = "FILE")]
     pub path: Option<PathBuf>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
+impl<const FORMS: usize> Output<FORMS> {
+    pub fn format(&self) -> Format {
+        let by_extension = self
+            .path
+            .as_ref()
+            .and_then(|it| Format::from_str(it.extension()?.to_str()?, true).ok());
+        self.format
+            .or(by_extension.filter(|&it| (it as usize) < FORMS))
+            .unwrap_or(Format::Text)
+    }
+}
+
+/// The forms that fewer commands have come later.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Format {
-    #[default]
+    /// For a terminal
     Text,
+    /// For programs
     Json,
+    /// One page with charts
+    Html,
+    /// A row for each call
+    Csv,
+    /// A line of JSON for each call
+    Jsonl,
+    /// Each call on a timeline, for Perfetto
+    Chrome,
+    /// An HdrHistogram log
+    Hdr,
+}
+
+impl Format {
+    const WITH_HTML: usize = Self::Html as usize + 1;
+    const ALL: usize = Self::Hdr as usize + 1;
+
+    fn first(count: usize) -> impl TypedValueParser<Value = Self> {
+        let names = Self::value_variants()[..count]
+            .iter()
+            .filter_map(Self::to_possible_value);
+        PossibleValuesParser::new(names).try_map(|name| Self::from_str(&name, true))
+    }
 }

@@ -2,13 +2,15 @@
 
 use std::{fs::File, time::Duration};
 
-use anyhow::{Error, Result};
+use anyhow::{Error, Result, ensure};
 use tracer_common::Outcome;
 
 use super::{
-    arguments::Trace,
+    arguments::{Format, Trace},
+    listener::Listener,
     output::{Destination, Reserved},
     say,
+    screen::Screen,
 };
 use crate::{
     collect::{Collector, Setup, Sink, Summary, Update, View},
@@ -36,6 +38,8 @@ pub struct Live {
     interval: Option<(Collector, Summary)>,
     destination: Destination,
     tape: Option<Tape>,
+    listener: Option<Listener>,
+    screen: Option<Screen>,
     duration: Option<Duration>,
     slower_than: u64,
     streamed: u64,
@@ -44,7 +48,15 @@ pub struct Live {
 
 impl Live {
     /// Fails now if an output could not be written later.
-    pub fn open(arguments: &Trace, view: View) -> Result<Self> {
+    pub fn open(arguments: &Trace, view: View, owns_terminal: bool) -> Result<Self> {
+        let is_html = arguments.output.format() == Format::Html;
+        ensure!(
+            !is_html || arguments.interval.is_none() && !arguments.dry_run,
+            "a page holds one report; leave out --interval and --dry-run, or choose another --format"
+        );
+        let is_quiet = arguments.interval.is_none()
+            && arguments.slower_than.is_none()
+            && !log::log_enabled!(log::Level::Info);
         let tape = arguments
             .record
             .as_deref()
@@ -53,10 +65,15 @@ impl Live {
         let mut destination = Destination::open(&arguments.output, arguments.record.as_slice())?;
         destination.is_stream = arguments.interval.is_some();
         Ok(Self {
+            listener: arguments.listen.map(Listener::open).transpose()?,
+            screen: Screen::open().filter(|_| owns_terminal && is_quiet),
             interval: arguments
-                .interval
+                .beat()
                 .map(|_| (Collector::new(view.clone()), Summary::default())),
-            collector: Collector::new(view),
+            collector: Collector::new(View {
+                plots: is_html,
+                ..view
+            }),
             destination,
             tape: tape.map(|file| Tape::Waiting(file, Vec::new())),
             duration: arguments.duration,
@@ -108,12 +125,21 @@ impl Live {
                 counted(unshown, "slow call")
             ));
         }
+        self.screen
+            .iter_mut()
+            .for_each(|screen| screen.draw(&self.collector, self.duration));
         let Some((collector, earlier)) = &mut self.interval else {
             return Ok(());
         };
         collector.summary = summary.since(&std::mem::replace(earlier, summary.clone()));
         let report = Report::of([&*collector]);
+        self.listener
+            .iter()
+            .for_each(|listener| listener.add(collector, &report));
         collector.forget_calls();
+        if !self.destination.is_stream {
+            return Ok(());
+        }
         self.destination.write(&report, |out, report| {
             report::text::write(out, report).and_then(|()| writeln!(out))
         })
@@ -184,9 +210,10 @@ impl Observer for Live {
     }
 
     fn finish(&mut self) -> Result<()> {
+        self.screen = None;
         if self.is_attached && !self.collector.functions.is_empty() {
             self.destination
-                .write(&Report::of([&self.collector]), report::text::write)?;
+                .write_report(std::slice::from_ref(&self.collector))?;
         }
         match self.tape.take() {
             Some(Tape::Failed(error)) => Err(error),

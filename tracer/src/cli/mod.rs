@@ -2,9 +2,11 @@
 
 mod arguments;
 mod list;
+mod listener;
 mod live;
 mod output;
 mod replay;
+mod screen;
 mod trace;
 mod values;
 

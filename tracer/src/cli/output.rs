@@ -11,7 +11,10 @@ use anyhow::{Context, Result, bail};
 use serde::Serialize;
 
 use super::arguments::{Format, Output};
-use crate::report::SCHEMA;
+use crate::{
+    collect::Collector,
+    report::{Report, SCHEMA, export::hdr, html, text},
+};
 
 /// A file that is known to be writable, and keeps its contents until there is something to replace
 /// them with.
@@ -107,7 +110,7 @@ pub struct Destination {
 
 impl Destination {
     /// Fails now if the report could not be written later, or would replace one of `precious`.
-    pub fn open(output: &Output, precious: &[PathBuf]) -> Result<Self> {
+    pub fn open<const FORMS: usize>(output: &Output<FORMS>, precious: &[PathBuf]) -> Result<Self> {
         let file = output.path.as_deref().map(Reserved::open).transpose()?;
         if let Some(path) = precious
             .iter()
@@ -119,7 +122,7 @@ impl Destination {
             );
         }
         Ok(Self {
-            format: output.format,
+            format: output.format(),
             is_stream: false,
             file,
             out: None,
@@ -133,28 +136,40 @@ impl Destination {
         text: impl FnOnce(&mut dyn Write, &T) -> io::Result<()>,
     ) -> Result<()> {
         let (format, is_stream) = (self.format, self.is_stream);
-        self.write_with(|out| match format {
-            Format::Text => text(out, value),
-            Format::Json if is_stream => serde_json::to_writer(&mut *out, value)
-                .map_err(Into::into)
-                .and_then(|()| writeln!(out)),
-            Format::Json => serde_json::to_writer_pretty(&mut *out, value)
-                .map_err(Into::into)
-                .and_then(|()| writeln!(out)),
+        self.write_with(|out| {
+            match format {
+                Format::Json if is_stream => serde_json::to_writer(&mut *out, value)
+                    .map_err(Into::into)
+                    .and_then(|()| writeln!(out)),
+                Format::Json => serde_json::to_writer_pretty(&mut *out, value)
+                    .map_err(Into::into)
+                    .and_then(|()| writeln!(out)),
+                _ => text(out, value),
+            }
+            .map_err(Into::into)
         })
     }
 
+    /// Writes the report of some traces in a form that sums their calls up.
+    pub fn write_report(&mut self, collectors: &[Collector]) -> Result<()> {
+        let report = Report::of(collectors);
+        match self.format {
+            Format::Html => self.write_with(|out| Ok(html::write(out, &report, collectors)?)),
+            Format::Hdr => self.write_with(|out| hdr::write(out, collectors)),
+            _ => self.write(&report, text::write),
+        }
+    }
+
     /// Appends whatever `write` writes. A closed pipe ends a stream, and is no error otherwise.
-    pub fn write_with(
-        &mut self,
-        write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
-    ) -> Result<()> {
+    pub fn write_with(&mut self, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
         let written = self
             .writer()
-            .and_then(|out| write(out).and_then(|()| out.flush()));
+            .map_err(Into::into)
+            .and_then(|out| write(out).and_then(|()| Ok(out.flush()?)));
+        let kind = |error: &anyhow::Error| error.downcast_ref().map(io::Error::kind);
         match written {
             // The reader has all that it wants, as with `| head`.
-            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
+            Err(error) if kind(&error) == Some(io::ErrorKind::BrokenPipe) => {
                 if self.is_stream {
                     Err(PipeClosed.into())
                 } else {

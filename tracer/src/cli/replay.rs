@@ -1,16 +1,21 @@
 //! `tracer report` and `tracer diff`.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 
-use super::{arguments, output::Destination, say};
+use super::{
+    arguments::{self, Format},
+    output::Destination,
+    say,
+};
 use crate::{
     collect::{Collector, View},
     record::Recording,
     report::{
-        self, Report,
+        self,
         diff::{Blocks, Diff},
+        export::{CallForm, CallWriter},
     },
 };
 
@@ -37,20 +42,48 @@ fn require_functions<'a>(
 
 pub fn report(arguments: arguments::Report) -> Result<()> {
     let mut destination = Destination::open(&arguments.output, &arguments.files)?;
-    let view = arguments.excerpt.view()?;
-    let collect = |path: &std::path::PathBuf| {
+    let view = View {
+        plots: destination.format == Format::Html,
+        ..arguments.excerpt.view()?
+    };
+    let form = match destination.format {
+        Format::Csv => CallForm::Csv,
+        Format::Jsonl => CallForm::JsonLines,
+        Format::Chrome => CallForm::Chrome,
+        _ => return destination.write_report(&collect(&arguments.files, &view)?),
+    };
+    let recordings = arguments
+        .files
+        .iter()
+        .map(|path| Recording::open(path))
+        .collect::<Result<Vec<_>>>()?;
+    if !view.functions.is_empty() {
+        collect(
+            &arguments.files,
+            &View {
+                span: Some(0..0),
+                ..view.clone()
+            },
+        )?;
+    }
+    destination.write_with(|out| {
+        let mut writer = CallWriter::new(out, form, view, recordings.iter().map(|it| &it.setup))?;
+        recordings
+            .into_iter()
+            .try_for_each(|recording| recording.replay(&mut writer))?;
+        writer.finish()
+    })
+}
+
+fn collect(files: &[PathBuf], view: &View) -> Result<Vec<Collector>> {
+    let one = |path: &PathBuf| {
         let mut collector = Collector::new(view.clone());
         Recording::open(path)?
             .replay(&mut collector)
             .map(|()| collector)
     };
-    let collectors = arguments
-        .files
-        .iter()
-        .map(collect)
-        .collect::<Result<Vec<_>>>()?;
-    require_functions(&view, &collectors)?;
-    destination.write(&Report::of(&collectors), report::text::write)
+    let collectors = files.iter().map(one).collect::<Result<Vec<_>>>()?;
+    require_functions(view, &collectors).map(|()| collectors)
 }
 
 pub fn diff(arguments: arguments::Diff) -> Result<u8> {
@@ -79,7 +112,11 @@ pub fn diff(arguments: arguments::Diff) -> Result<u8> {
         .map(|rule| rule.failures(&diff))
         .collect::<Result<Vec<_>>>()?
         .concat();
-    destination.write(&diff, report::diff::text::write)?;
+    match destination.format {
+        Format::Html => destination
+            .write_with(|out| Ok(report::html::write_diff(out, &diff, [&base, &new])?))?,
+        _ => destination.write(&diff, report::diff::text::write)?,
+    }
     if diff.failures.is_empty() {
         return Ok(0);
     }

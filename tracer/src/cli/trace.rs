@@ -41,7 +41,8 @@ pub fn run(arguments: Run) -> Result<u8> {
 fn trace(target: Target, budget: Budget, arguments: Trace) -> Result<u8> {
     let view = View::from(arguments.rows.clone());
     let thread_names = view.needs_thread_names() || arguments.record.is_some();
-    let mut live = Live::open(&arguments, view)?;
+    let mut live = Live::open(&arguments, view, matches!(target, Target::Processes(_)))?;
+    let interval = arguments.beat();
     let events = arguments.events.map(|lists| {
         let mut events: Vec<Event> = Vec::new();
         for event in lists.into_iter().flat_map(|list| list.0) {
@@ -54,7 +55,7 @@ fn trace(target: Target, budget: Budget, arguments: Trace) -> Result<u8> {
     let limits = Limits {
         duration: arguments.duration,
         budget: budget.0,
-        interval: arguments.interval,
+        interval,
     };
     let request = Request {
         target,

@@ -1,6 +1,7 @@
 //! Option values as people type them.
 
 use std::{
+    net::{Ipv4Addr, SocketAddr, ToSocketAddrs},
     path::{Path, PathBuf},
     str::FromStr,
     time::Duration,
@@ -34,6 +35,16 @@ pub fn interval(text: &str) -> Result<Duration> {
     let interval = duration(text)?;
     ensure!(interval >= Duration::from_millis(50), "write 50ms or more");
     Ok(interval)
+}
+
+/// `HOST:PORT`, or a port alone for the loopback interface.
+pub fn address(text: &str) -> Result<SocketAddr> {
+    let text = text.trim();
+    let found = match text.trim_start_matches(':').parse() {
+        Ok(port) => Some((Ipv4Addr::LOCALHOST, port).into()),
+        Err(_) => text.to_socket_addrs().ok().and_then(|mut all| all.next()),
+    };
+    found.ok_or_else(|| anyhow!("write a port such as 9464, or 0.0.0.0:9464 to let other hosts in"))
 }
 
 /// A folder that exists.

@@ -85,10 +85,10 @@ impl Collector {
         if !self.view.admits(sample) {
             return;
         }
-        let metrics = self.setup.metrics.len();
+        let (metrics, plots) = (self.setup.metrics.len(), self.view.plots);
         match self.view.split {
-            None => self.row_mut(sample.function).add(sample, metrics),
-            Some(split) => self.split_row(split, sample).add(sample, metrics),
+            None => self.row_mut(sample.function).add(sample, metrics, plots),
+            Some(split) => self.split_row(split, sample).add(sample, metrics, plots),
         }
     }
 

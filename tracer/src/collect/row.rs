@@ -7,6 +7,7 @@ use tracer_common::Outcome;
 use super::{
     distribution::{Distribution, Mixture},
     estimate::Estimate,
+    plots::Plots,
     tail::{Bands, SLOWEST},
     update::Period,
 };
@@ -54,6 +55,8 @@ pub struct Row {
     work_sampled: u64,
     work_unseen: u64,
     overhead: u128,
+    /// Empty unless the view asks for them.
+    pub plots: Plots,
     /// The slowest calls, in order.
     pub slowest: Vec<Sample>,
     /// The calls in flight at the end.
@@ -62,7 +65,7 @@ pub struct Row {
 
 impl Row {
     #[inline]
-    pub(super) fn add(&mut self, sample: &Sample, metrics: usize) {
+    pub(super) fn add(&mut self, sample: &Sample, metrics: usize, plots: bool) {
         let stratum = if sample.period == 0 {
             &mut self.exact
         } else {
@@ -89,6 +92,9 @@ impl Row {
                 }
                 self.overhead += u128::from(sample.overhead);
                 stratum.bands.add(sample, metrics);
+                if plots {
+                    self.plots.add(sample, metrics);
+                }
                 if self
                     .slowest
                     .get(SLOWEST - 1)

@@ -46,6 +46,8 @@ pub struct View {
     pub thread_globs: Vec<String>,
     /// What splits the rows.
     pub split: Option<Split>,
+    /// Whether rows keep what pictures need.
+    pub plots: bool,
     /// With any of these, only the functions that they name count.
     pub functions: Vec<Pattern>,
     /// Only the calls that began in this span count, in nanoseconds since the start.

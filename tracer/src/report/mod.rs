@@ -2,10 +2,13 @@
 
 mod derived;
 pub mod diff;
+pub mod export;
+pub mod html;
 pub mod list;
 mod model;
 mod names;
 pub mod plan;
+pub mod progress;
 pub mod tail;
 pub mod text;
 mod units;

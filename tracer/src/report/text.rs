@@ -19,9 +19,16 @@ const BAR_WIDTH: f64 = 50.0;
 /// The most running calls and processes to list.
 const LISTED: usize = 5;
 
+/// The titles of [`cells`].
+pub(super) const COLUMNS: [&str; 8] = [
+    "samples", "mean", "stdev", "p50", "p90", "p99", "p99.9", "max",
+];
+
 /// Writes the whole report.
 pub fn write(out: &mut dyn Write, report: &Report) -> io::Result<()> {
-    heading(out, report)?;
+    heading(report)
+        .iter()
+        .try_for_each(|line| paragraph(out, "", line))?;
     let (called, silent): (Vec<_>, Vec<_>) =
         report.functions.iter().partition(|it| it.calls.seen() > 0);
     for (function, label) in called
@@ -29,19 +36,6 @@ pub fn write(out: &mut dyn Write, report: &Report) -> io::Result<()> {
         .zip(labels(called.iter().map(|it| &it.info), WIDTH))
     {
         writeln!(out, "\n{label}")?;
-        if let Some(Group { by, id, name }) = &function.group {
-            let kind = format!("{by:?}").to_lowercase();
-            let id = if *by == Split::Caller {
-                String::new()
-            } else {
-                format!(" {id}")
-            };
-            paragraph(
-                out,
-                "  ",
-                format!("{kind}{id} {}", fit(name, 80)).trim_end(),
-            )?;
-        }
         details(out, function)?;
     }
     if !silent.is_empty() {
@@ -51,21 +45,14 @@ pub fn write(out: &mut dyn Write, report: &Report) -> io::Result<()> {
         silent.iter().map(|it| &it.info),
         WIDTH - VERDICT_WIDTH - 1,
     )) {
-        let verdict = function
-            .no_calls
-            .as_ref()
-            .map_or("not traced:".into(), |why| {
-                format!("no calls ({}):", fit(why, VERDICT_WIDTH - 12))
-            });
-        writeln!(out, "{verdict} {label}")?;
-        function
-            .info
-            .refused
-            .iter()
-            .try_for_each(|it| paragraph(out, "  ", it))?;
-        caveats(out, &function.info)?;
+        writeln!(out, "{}: {label}", verdict(function))?;
+        caveats(function).try_for_each(|line| paragraph(out, "  ", &line))?;
     }
-    footnotes(out, report)
+    let notes = footnotes(report);
+    if !notes.is_empty() {
+        writeln!(out)?;
+    }
+    notes.iter().try_for_each(|note| paragraph(out, "", note))
 }
 
 /// Writes prose, wrapped.
@@ -76,61 +63,84 @@ pub(super) fn paragraph(out: &mut dyn Write, indent: &str, text: &str) -> io::Re
     writeln!(out, "{}", textwrap::fill(&printable(text), options))
 }
 
-fn heading(out: &mut dyn Write, report: &Report) -> io::Result<()> {
+pub(super) fn heading(report: &Report) -> [String; 2] {
     let names = some_of(
         report
             .processes
             .iter()
             .map(|it| format!("{} (pid {})", it.name, it.pid)),
     );
-    let duration = time(report.duration_ns as f64);
-    paragraph(
-        out,
-        "",
-        &format!("Traced {} for {duration}, {}.", names, report.ended),
-    )?;
     let budget = report
         .overhead
         .budget
         .map_or("no budget".into(), |it| format!("budget {}", percent(it)));
-    writeln!(
-        out,
-        "Probes took {} of the busiest thread's time ({budget}).",
-        percent(report.overhead.busiest_thread)
+    [
+        format!(
+            "Traced {names} for {}, {}.",
+            time(report.duration_ns as f64),
+            report.ended
+        ),
+        format!(
+            "Probes took {} of the busiest thread's time ({budget}).",
+            percent(report.overhead.busiest_thread)
+        ),
+    ]
+}
+
+/// Why a function has no calls.
+fn verdict(function: &FunctionReport) -> String {
+    function
+        .no_calls
+        .as_ref()
+        .map_or("not traced".into(), |why| {
+            format!("no calls ({})", fit(why, VERDICT_WIDTH - 12))
+        })
+}
+
+fn group(function: &FunctionReport) -> Option<String> {
+    let Group { by, id, name } = function.group.as_ref()?;
+    let id = if *by == Split::Caller {
+        String::new()
+    } else {
+        format!(" {id}")
+    };
+    Some(
+        format!("{}{id} {}", format!("{by:?}").to_lowercase(), fit(name, 80))
+            .trim_end()
+            .into(),
     )
 }
 
+/// All that is said of a function in words.
+pub(super) fn sentences(function: &FunctionReport) -> Vec<String> {
+    let calls = if function.calls.seen() > 0 {
+        calls(function)
+    } else {
+        verdict(function)
+    };
+    let tail = function.tail.as_ref().map(|it| it.explanation.clone());
+    group(function)
+        .into_iter()
+        .chain([calls])
+        .chain(tail)
+        .chain(caveats(function))
+        .collect()
+}
+
 fn details(out: &mut dyn Write, function: &FunctionReport) -> io::Result<()> {
-    paragraph(out, "  ", &calls(function))?;
+    group(function)
+        .into_iter()
+        .chain([calls(function)])
+        .try_for_each(|line| paragraph(out, "  ", &line))?;
     if !function.metrics.is_empty() {
-        let titles = [
-            "samples", "mean", "stdev", "p50", "p90", "p99", "p99.9", "max",
-        ];
-        table_row(out, "", titles.map(String::from))?;
+        table_row(out, "", COLUMNS.map(String::from))?;
     }
     for (name, statistics) in &function.metrics {
         table_row(out, name, cells(statistics))?;
     }
     histogram(out, &function.histogram)?;
     tail(out, function)?;
-    for call in function.running.iter().take(LISTED) {
-        let on_cpu = call.cpu_time_ns.map_or(String::new(), |it| {
-            format!(", {} of it on a CPU", time(it as f64))
-        });
-        writeln!(
-            out,
-            "  still running in thread {}: {} so far{on_cpu}",
-            call.tid,
-            time(call.wall_time_ns as f64)
-        )?;
-    }
-    if function.below_noise_floor {
-        writeln!(
-            out,
-            "  Under the noise floor: its times cannot be told from the probes' own."
-        )?;
-    }
-    caveats(out, &function.info)
+    caveats(function).try_for_each(|line| paragraph(out, "  ", &line))
 }
 
 fn tail(out: &mut dyn Write, function: &FunctionReport) -> io::Result<()> {
@@ -156,18 +166,29 @@ fn tail(out: &mut dyn Write, function: &FunctionReport) -> io::Result<()> {
         .try_for_each(|call| writeln!(out, "  {:<8} {call}", titles.next().unwrap_or_default()))
 }
 
-fn caveats(out: &mut dyn Write, info: &FunctionInfo) -> io::Result<()> {
-    if !info.inlined_into.is_empty() {
-        let callers = some_of(info.inlined_into.iter().map(|it| fit(it, 60)));
-        paragraph(
-            out,
-            "  ",
-            &format!("No probe sees the copies that are inlined into {callers}."),
-        )?;
-    }
-    info.notes
-        .iter()
-        .try_for_each(|note| paragraph(out, "  ", note))
+fn caveats(function: &FunctionReport) -> impl Iterator<Item = String> {
+    let info = &function.info;
+    let running = function.running.iter().take(LISTED).map(|call| {
+        let on_cpu = call.cpu_time_ns.map_or(String::new(), |it| {
+            format!(", {} of it on a CPU", time(it as f64))
+        });
+        format!(
+            "still running in thread {}: {} so far{on_cpu}",
+            call.tid,
+            time(call.wall_time_ns as f64)
+        )
+    });
+    let too_short = function
+        .below_noise_floor
+        .then(|| "Under the noise floor: its times cannot be told from the probes' own.".into());
+    let callers = some_of(info.inlined_into.iter().map(|it| fit(it, 60)));
+    let inlined = (!callers.is_empty())
+        .then(|| format!("No probe sees the copies that are inlined into {callers}."));
+    running
+        .chain(too_short)
+        .chain(info.refused.clone())
+        .chain(inlined)
+        .chain(info.notes.clone())
 }
 
 /// The first few, and how many more there are.
@@ -226,7 +247,7 @@ fn calls(function: &FunctionReport) -> String {
     parts.join("; ")
 }
 
-fn cells(statistics: &Statistics) -> [String; 8] {
+pub(super) fn cells(statistics: &Statistics) -> [String; 8] {
     let Statistics {
         unit,
         samples,
@@ -291,22 +312,18 @@ fn histogram(out: &mut dyn Write, octaves: &[(u64, f64)]) -> io::Result<()> {
     Ok(())
 }
 
-fn footnotes(out: &mut dyn Write, report: &Report) -> io::Result<()> {
+pub(super) fn footnotes(report: &Report) -> Vec<String> {
     let unavailable: Vec<_> = report.unavailable.iter().collect();
     let missing = unavailable.chunk_by(|a, b| a.1 == b.1).map(|group| {
         let names: Vec<_> = group.iter().map(|(name, _)| name.as_str()).collect();
         format!("Not measured: {}: {}.", names.join(", "), group[0].1)
     });
     let missed = (report.missed_switches > 0).then(|| format!("The kernel left out {} of the target's context switches. A call around one has only a wall time.", count(report.missed_switches)));
-    let notes: Vec<_> = report
+    report
         .notes
         .iter()
         .cloned()
         .chain(missed)
         .chain(missing)
-        .collect();
-    if !notes.is_empty() {
-        writeln!(out)?;
-    }
-    notes.iter().try_for_each(|note| paragraph(out, "", note))
+        .collect()
 }

@@ -39,6 +39,9 @@ pub struct FunctionDiff {
     /// As in the new one.
     #[serde(flatten)]
     pub info: FunctionInfo,
+    /// As in the base.
+    #[serde(skip)]
+    pub base: FunctionInfo,
     /// All its calls in the base, and in the new one.
     pub calls: [u64; 2],
     /// By metric.
@@ -169,6 +172,7 @@ impl Diff {
             };
             Some(FunctionDiff {
                 info: function.info.clone(),
+                base: earlier.info.clone(),
                 calls: [
                     earlier.calls.estimated_total,
                     function.calls.estimated_total,

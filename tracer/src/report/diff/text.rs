@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use super::{Change, Diff};
+use super::{Change, Diff, FunctionDiff};
 use crate::{
     metric::Unit,
     report::{
@@ -16,7 +16,7 @@ const SHOWN: [&str; 3] = ["mean", "p50", "p99"];
 
 impl Change {
     /// A difference as a share of the base, or as it is where the base is zero.
-    pub fn describe(&self, difference: f64, unit: Unit) -> String {
+    fn describe(&self, difference: f64, unit: Unit) -> String {
         if self.base > 0.0 {
             format!("{:+.1}%", difference / self.base * 100.0)
         } else {
@@ -29,13 +29,61 @@ impl Change {
     }
 
     /// What its interval lets one say.
-    pub fn verdict(&self) -> &'static str {
+    fn verdict(&self) -> &'static str {
         match self.is_significant() {
             Some(true) if self.new > self.base => "higher",
             Some(true) => "lower",
             Some(false) => "",
             None => "too few calls to tell",
         }
+    }
+}
+
+impl FunctionDiff {
+    /// For each figure that is shown, its metric and then its statistic, both values, the change,
+    /// its interval and the verdict.
+    pub(in crate::report) fn lines(&self) -> impl Iterator<Item = (&str, [String; 6])> {
+        self.metrics.iter().flat_map(|(name, metric)| {
+            let changes = metric
+                .changes
+                .iter()
+                .filter(|(statistic, it)| SHOWN.contains(statistic) && it.base + it.new > 0.0);
+            changes.map(move |(&statistic, change)| {
+                let describe = |difference| change.describe(difference, metric.unit);
+                let interval = change
+                    .interval
+                    .map_or("-".into(), |ends| ends.map(describe).join(" to "));
+                let [base, new] = [change.base, change.new].map(|it| value(it, metric.unit));
+                (
+                    &**name,
+                    [
+                        statistic.into(),
+                        base,
+                        new,
+                        describe(change.new - change.base),
+                        interval,
+                        change.verdict().into(),
+                    ],
+                )
+            })
+        })
+    }
+}
+
+impl Diff {
+    pub(in crate::report) fn footnotes(&self) -> Vec<String> {
+        let sides = [
+            ("base", &self.only_in_base),
+            ("new recording", &self.only_in_new),
+        ];
+        let lone = sides.into_iter().filter(|(_, names)| !names.is_empty());
+        let lone = lone.map(|(side, names)| {
+            format!(
+                "Called only in the {side}: {}.",
+                some_of(names.iter().map(|it| fit(it, 60)))
+            )
+        });
+        lone.chain(self.notes.clone()).collect()
     }
 }
 
@@ -53,43 +101,16 @@ pub fn write(out: &mut dyn Write, diff: &Diff) -> io::Result<()> {
             "  {:<26}{:>9}{:>10}{:>9}{:>21}",
             "", "base", "new", "change", "95% interval"
         )?;
-        for (name, metric) in &function.metrics {
-            let changes = metric
-                .changes
-                .iter()
-                .filter(|(statistic, it)| SHOWN.contains(statistic) && it.base + it.new > 0.0);
-            for (statistic, change) in changes {
-                let describe = |difference| change.describe(difference, metric.unit);
-                let interval = change
-                    .interval
-                    .map_or("-".into(), |ends| ends.map(describe).join(" to "));
-                let [base, new] = [change.base, change.new].map(|it| value(it, metric.unit));
-                let (name, difference) = (fit(name, 20), describe(change.new - change.base));
-                let line = format!(
-                    "  {name:<21}{statistic:<5}{base:>9}{new:>10}{difference:>9} {interval:>20}  {}",
-                    change.verdict()
-                );
-                writeln!(out, "{}", line.trim_end())?;
-            }
+        for (metric, [statistic, base, new, change, interval, verdict]) in function.lines() {
+            let metric = fit(metric, 20);
+            let line = format!(
+                "  {metric:<21}{statistic:<5}{base:>9}{new:>10}{change:>9} {interval:>20}  {verdict}"
+            );
+            writeln!(out, "{}", line.trim_end())?;
         }
         writeln!(out)?;
     }
-    for (side, names) in [
-        ("base", &diff.only_in_base),
-        ("new recording", &diff.only_in_new),
-    ] {
-        if !names.is_empty() {
-            paragraph(
-                out,
-                "",
-                &format!(
-                    "Called only in the {side}: {}.",
-                    some_of(names.iter().map(|it| fit(it, 60)))
-                ),
-            )?;
-        }
-    }
-    diff.notes
+    diff.footnotes()
         .iter()
         .chain(&diff.failures)
         .try_for_each(|line| paragraph(out, "", line))

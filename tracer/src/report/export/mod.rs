@@ -1,0 +1,7 @@
+//! Forms for other programs to read.
+
+mod calls;
+pub mod hdr;
+pub mod prometheus;
+
+pub use calls::{CallForm, CallWriter};
