@@ -2,11 +2,13 @@
 //!
 //! The modules are the path of the data, and each depends only on those before it:
 //! [`target`], [`resolve`], [`plan`], [`metric`], [`attach`], [`collect`], [`report`].
-//! [`trace`] drives them for a live process, and [`cli`] is the command line.
+//! [`trace`] drives them for a live process, [`doctor`] tries them on this machine, and
+//! [`cli`] is the command line.
 
 pub mod attach;
 pub mod cli;
 pub mod collect;
+pub mod doctor;
 pub mod metric;
 pub mod plan;
 pub mod report;

@@ -21,7 +21,7 @@ pub fn check() -> Result<()> {
     check_capabilities(capabilities(None)?.effective)
 }
 
-fn check_kernel(kernel: KernelVersion) -> Result<()> {
+pub(crate) fn check_kernel(kernel: KernelVersion) -> Result<()> {
     let (major, minor) = OLDEST_KERNEL;
     ensure!(
         (kernel.major, kernel.minor) >= OLDEST_KERNEL,
@@ -32,7 +32,7 @@ fn check_kernel(kernel: KernelVersion) -> Result<()> {
     Ok(())
 }
 
-fn check_capabilities(held: CapabilitySet) -> Result<()> {
+pub(crate) fn check_capabilities(held: CapabilitySet) -> Result<()> {
     let needed = [
         (CapabilitySet::BPF, "CAP_BPF"),
         (CapabilitySet::PERFMON, "CAP_PERFMON"),

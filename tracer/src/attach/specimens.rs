@@ -64,3 +64,9 @@ specimen!(
         "ldp x19, x20, [sp, #16]", "ldp x29, x30, [sp], #32", "ret"
     ]
 );
+specimen!(
+    /// Runs two instructions a positive number of times, and three more.
+    count_down(times: u64),
+    x86_64: ["push rbx", "2: dec rdi", "jnz 2b", "pop rbx", "ret"],
+    aarch64: ["adr x9, .", "2: subs x0, x0, #1", "b.ne 2b", "mov x9, #6", "ret"]
+);

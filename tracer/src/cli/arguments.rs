@@ -38,6 +38,8 @@ pub enum Command {
     /// Show the functions that can be traced, and at what cost
     #[command(after_help = "Example:\n  tracer list --binary /usr/bin/ceph-osd 'BlueStore::*'")]
     List(List),
+    /// Show what this machine supports, and how to mend what it lacks
+    Doctor(Output),
 }
 
 #[derive(Debug, Args)]
@@ -71,11 +73,14 @@ impl Processes {
 #[derive(Debug, Args)]
 pub struct List {
     /// A running process, with its libraries
-    #[arg(short, long, required_unless_present = "binary")]
+    #[arg(short, long, required_unless_present_any = ["binary", "events"])]
     pub pid: Option<u32>,
     /// An executable or a library
     #[arg(long, value_name = "FILE", conflicts_with = "pid")]
     pub binary: Option<PathBuf>,
+    /// Show the events that count on this machine instead
+    #[arg(long, conflicts_with_all = ["pid", "binary", "pattern"])]
+    pub events: bool,
     /// A name as for --func
     #[arg(default_value = "*")]
     pub pattern: Pattern,

@@ -7,12 +7,16 @@ use super::{
     output::{Destination, Functions},
 };
 use crate::{
+    doctor::Catalogue,
     report,
     trace::{self, Source},
 };
 
 pub fn list(arguments: List) -> Result<()> {
     let mut destination = Destination::open(&arguments.output)?;
+    if arguments.events {
+        return destination.write(&Catalogue::make()?, |out, all| all.write(out));
+    }
     let source = arguments
         .binary
         .map_or(Source::Process(arguments.pid.unwrap_or(0)), Source::File);

@@ -1,6 +1,7 @@
 //! The command line.
 
 mod arguments;
+mod doctor;
 mod list;
 mod output;
 mod trace;
@@ -46,6 +47,7 @@ fn run(command: Command) -> Result<u8> {
     match command {
         Command::Attach(arguments) => trace::attach(arguments),
         Command::Run(arguments) => trace::run(arguments),
+        Command::Doctor(output) => doctor::doctor(&output),
         Command::List(arguments) => list::list(arguments).map(|()| 0),
     }
 }

@@ -10,4 +10,4 @@ mod units;
 
 pub use model::{Calls, FunctionReport, Report, SCHEMA, Statistics};
 pub use names::{fit, printable};
-pub use units::counted;
+pub use units::{count, counted, time};

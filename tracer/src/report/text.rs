@@ -10,7 +10,7 @@ use super::{
 use crate::collect::{FunctionInfo, Group};
 
 /// No line is longer.
-pub(super) const WIDTH: usize = 100;
+pub(crate) const WIDTH: usize = 100;
 /// The room for why a function has no calls.
 const VERDICT_WIDTH: usize = 42;
 const HISTOGRAM_ROWS: usize = 8;
@@ -59,7 +59,7 @@ pub fn write(out: &mut dyn Write, report: &Report) -> io::Result<()> {
 }
 
 /// Writes prose, wrapped.
-pub(super) fn paragraph(out: &mut dyn Write, indent: &str, text: &str) -> io::Result<()> {
+pub(crate) fn paragraph(out: &mut dyn Write, indent: &str, text: &str) -> io::Result<()> {
     let options = textwrap::Options::new(WIDTH)
         .initial_indent(indent)
         .subsequent_indent(indent);

@@ -25,9 +25,7 @@ pub fn is_dead(counter: &Counter, cpus: &[u32]) -> bool {
 /// Why the kernel refused to open an event.
 pub fn explain(event: &Event, error: &io::Error, cpus: &[u32]) -> String {
     let reason = match (event.source, error.raw_os_error().unwrap_or(0)) {
-        (_, libc::EACCES | libc::EPERM) => {
-            "kernel.perf_event_paranoid forbids it without CAP_SYS_ADMIN"
-        }
+        (_, libc::EACCES | libc::EPERM) => "kernel.perf_event_paranoid forbids it without root",
         (Source::Core, libc::ENOENT | libc::EOPNOTSUPP | libc::EINVAL | libc::ENODEV) => {
             if cycles(cpus).is_ok() {
                 "this CPU has no such counter"
