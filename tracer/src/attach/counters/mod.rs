@@ -17,6 +17,7 @@ use std::{
         Arc,
         atomic::{AtomicUsize, Ordering::Relaxed},
     },
+    time::Duration,
 };
 
 use anyhow::{Context, Result, bail, ensure};
@@ -31,6 +32,10 @@ use crate::metric::{Event, Source};
 const NEVER: u64 = i64::MAX as u64;
 /// A look at a counter interrupts every CPU, so only one tick in this many takes one.
 const TICKS_PER_LOOK: usize = 10;
+/// What most CPUs have.
+const DEBUG_REGISTERS: usize = 4;
+/// How long to wait for them, over all events.
+const PATIENCE_NS: u64 = 1_000_000_000;
 
 /// The open events, and the default ones that this machine lacks.
 #[derive(Default)]
@@ -38,6 +43,7 @@ pub struct Counters {
     open: Vec<Counter>,
     /// The CPUs that were online at the start.
     cpus: Vec<u32>,
+    patient_until: u64,
     schedule: Schedule,
     turn: AtomicUsize,
     ticks: AtomicUsize,
@@ -85,6 +91,7 @@ impl Counters {
             .map_err(|(path, error)| anyhow::Error::new(error).context(path))?;
         Ok(Self {
             cpus,
+            patient_until: now() + PATIENCE_NS,
             ..Self::default()
         })
     }
@@ -111,7 +118,8 @@ impl Counters {
     }
 
     fn open_one(&self, event: &Event) -> Result<Counter, String> {
-        let counter = Counter::open(event, &self.cpus)
+        let counter = self
+            .open_patiently(event)
             .or_else(|error| self.borrow_register(event, error))
             .map_err(|error| lack::explain(event, &error, &self.cpus))?;
         let runs = counter.start().map(|()| counter.total().is_some());
@@ -124,6 +132,20 @@ impl Counters {
         }
     }
 
+    /// The kernel frees the debug registers of a trace that has just ended after a grace period.
+    fn open_patiently(&self, event: &Event) -> io::Result<Counter> {
+        let held = self.events().filter(|it| it.source == Source::Breakpoint);
+        let expects_room = held.count() < DEBUG_REGISTERS;
+        loop {
+            match Counter::open(event, &self.cpus) {
+                Err(error) if is_full(&error) && expects_room && now() < self.patient_until => {
+                    std::thread::sleep(Duration::from_millis(5));
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+
     /// Finds the least used debug register outside the event's own group.
     fn borrow_register(&self, event: &Event, error: io::Error) -> io::Result<Counter> {
         let mates =
@@ -132,7 +154,7 @@ impl Counters {
             .filter(|it| it.can_lend_to(event) && !mates.clone().any(|mate| mate.shares_with(it)))
             .min_by_key(|it| Arc::strong_count(&it.descriptors));
         match lender {
-            Some(lender) if error.raw_os_error() == Some(libc::ENOSPC) => Ok(Counter {
+            Some(lender) if is_full(&error) => Ok(Counter {
                 event: event.clone(),
                 descriptors: Arc::clone(&lender.descriptors),
             }),
@@ -274,4 +296,8 @@ impl Counters {
             self.start(&evicted, control);
         }
     }
+}
+
+fn is_full(error: &io::Error) -> bool {
+    error.raw_os_error() == Some(libc::ENOSPC)
 }
