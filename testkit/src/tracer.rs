@@ -12,6 +12,8 @@ use crate::{
 /// A `tracer` process whose probes are live.
 pub struct Tracer {
     process: Process,
+    /// What it said before it attached.
+    pub preamble: Vec<String>,
 }
 
 impl Tracer {
@@ -28,8 +30,8 @@ impl Tracer {
     /// Starts any tracer command line and waits until it has attached.
     pub fn spawn(command: &mut Command) -> Result<Self> {
         let mut process = Process::spawn(command)?;
-        process.read_until(Stream::Stderr, "attached")?;
-        Ok(Self { process })
+        let preamble = process.read_until(Stream::Stderr, "attached")?;
+        Ok(Self { process, preamble })
     }
 
     /// The process id of tracer itself.

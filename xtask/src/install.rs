@@ -13,6 +13,7 @@ pub const TESTS: &[&str] = &[
     "ceph-mon",
     "ceph-osd",
     "ceph-osd-dbg",
+    "chromium",
     "debuginfod",
     "dwz",
     "g++",
@@ -21,13 +22,14 @@ pub const TESTS: &[&str] = &[
     "libc6-dbg",
     "linux-perf",
     "postgresql",
+    "prometheus",
     "python3",
     "redis-server",
     "xz-utils",
 ];
 
 /// What the benchmarks need beyond that: the tools that they compare tracer to.
-pub const BENCHMARKS: &[&str] = &["bpftrace", "libbpf-tools"];
+pub const BENCHMARKS: &[&str] = &["bpftrace", "libbpf-tools", "time"];
 
 /// What bpf-linker is built against.
 pub const LLVM: &[&str] = &["llvm-22-dev"];

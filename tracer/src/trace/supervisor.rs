@@ -10,7 +10,7 @@ use std::{
 
 use anyhow::Result;
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
-use tracer_common::{Notice, NoticeKind, Outcome};
+use tracer_common::{Notice, NoticeKind, Outcome, WINDOW_NS};
 
 use super::{
     budget::Governor,
@@ -335,6 +335,9 @@ impl Supervisor {
             .probes
             .functions()
             .map(|id| (id, kernel.shared().functions[usize::from(id)].lost.get()));
+        // Threads that cost little end without a notice, and their sum stands for the busiest.
+        let [_, ended, ..] = &kernel.shared().control.ended_usage;
+        let brief_threads = ended.get().min(WINDOW_NS / 4);
         let live_threads = kernel
             .threads()
             .into_iter()
@@ -342,7 +345,7 @@ impl Supervisor {
         self.probes.outbox.update(Update::Summary(Summary {
             duration,
             ending,
-            most_probe_time: live_threads.fold(self.most_probe_time, u64::max),
+            most_probe_time: live_threads.fold(self.most_probe_time.max(brief_threads), u64::max),
             missed_switches: kernel.shared().control.missed_switches.get(),
             lost: lost.filter(|(_, calls)| *calls > 0).collect(),
         }));

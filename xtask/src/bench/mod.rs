@@ -38,6 +38,8 @@ pub enum Case {
     Bystander,
     /// Time and memory to attach to ceph-osd, and to list a large binary
     Startup,
+    /// The size of recordings, and the time and memory of each form of report
+    Replay,
     /// Memory over ten minutes of thread churn; runs only when named
     Endurance,
 }
@@ -53,12 +55,13 @@ impl Case {
             Self::Sampling => cases::sampling::measure(tracer),
             Self::Bystander => cases::bystander::measure(tracer),
             Self::Startup => cases::startup::measure(tracer),
+            Self::Replay => cases::replay::measure(tracer),
             Self::Endurance => cases::endurance::measure(tracer),
         }
     }
 
     fn needs_root(self) -> bool {
-        !matches!(self, Self::Collector)
+        !matches!(self, Self::Collector | Self::Replay)
     }
 }
 

@@ -7,5 +7,6 @@ pub mod collector;
 pub mod cost;
 pub mod endurance;
 pub mod flood;
+pub mod replay;
 pub mod sampling;
 pub mod startup;
