@@ -2,8 +2,6 @@
 //!
 //! The modules are the path of the data, and each depends only on those before it:
 //! [`target`], [`resolve`], [`plan`], [`metric`], [`attach`], [`collect`], [`record`], [`report`].
-//! [`trace`] drives them for a live process, and [`cli`] is the command line.
-//! [`target`], [`resolve`], [`plan`], [`metric`], [`attach`], [`collect`], [`report`].
 //! [`trace`] drives them for a live process, [`doctor`] tries them on this machine, and
 //! [`cli`] is the command line.
 
