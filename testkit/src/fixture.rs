@@ -1,7 +1,7 @@
 //! Builds the programs and libraries in `fixtures/`, once for each content and set of flags.
 
 use std::{
-    fs,
+    env, fs,
     hash::{DefaultHasher, Hash, Hasher},
     os::unix::fs::{MetadataExt, chown},
     path::{Path, PathBuf},
@@ -21,6 +21,18 @@ pub struct Fixture {
     sources: Vec<PathBuf>,
     flags: Vec<String>,
     shared: bool,
+    protects_branches: bool,
+}
+
+/// Where fixtures are built, and for which machine.
+#[derive(Debug)]
+pub struct Workshop {
+    /// As Rust spells it.
+    pub architecture: &'static str,
+    /// Holds what has been built. A machine without compilers names a copy in `TESTKIT_FIXTURES`.
+    pub folder: PathBuf,
+    /// A folder with the other machine's libraries.
+    pub libraries: Option<PathBuf>,
 }
 
 impl Fixture {
@@ -33,6 +45,7 @@ impl Fixture {
             sources: Vec::new(),
             flags: Vec::new(),
             shared: false,
+            protects_branches: false,
         };
         empty.with(source)
     }
@@ -55,26 +68,25 @@ impl Fixture {
         self
     }
 
+    /// Marks where indirect branches may land, and on aarch64 signs return addresses.
+    pub fn protect_branches(mut self) -> Self {
+        self.protects_branches = true;
+        self
+    }
+
+    /// The `fixtures/` folder.
+    pub fn sources() -> &'static Path {
+        Path::new(SOURCES)
+    }
+
     /// Returns the path of the built file, which is shared with other callers: copy it to change it.
     pub fn build(&self) -> Result<PathBuf> {
-        let name = self.file_name()?;
-        let folder = Path::new(CACHE).join(format!("{:016x}", self.digest()?));
-        let built = folder.join(&name);
-        if built.exists() {
-            return Ok(built);
-        }
-
-        let staging = tempfile::tempdir_in(CACHE)?;
-        run(&mut self.compiler(&staging.path().join(&name)))?.success()?;
-        // What root builds must stay usable by, and removable for, the owner of the checkout.
-        chown(staging.path(), Some(fs::metadata(CACHE)?.uid()), None)?;
-        // The rename publishes a whole file or nothing, and fails if a parallel build won the race.
-        match fs::rename(staging.path(), &folder) {
-            Err(error) if !built.exists() => {
-                Err(error).with_context(|| format!("cannot create {}", folder.display()))
-            }
-            _ => Ok(built),
-        }
+        let workshop = Workshop {
+            architecture: env::consts::ARCH,
+            folder: env::var_os("TESTKIT_FIXTURES").map_or(CACHE.into(), PathBuf::from),
+            libraries: None,
+        };
+        workshop.build(self)
     }
 
     fn file_name(&self) -> Result<String> {
@@ -90,7 +102,7 @@ impl Fixture {
     }
 
     /// Hashes the recipe, its sources, and the headers that any source may include.
-    fn digest(&self) -> Result<u64> {
+    fn digest(&self, architecture: &str) -> Result<u64> {
         let mut included = Vec::new();
         for entry in fs::read_dir(Path::new(SOURCES).join("include"))? {
             included.push(entry?.path());
@@ -98,7 +110,7 @@ impl Fixture {
         included.sort();
 
         let mut hasher = DefaultHasher::new();
-        format!("{:?}", self.compiler(Path::new(""))).hash(&mut hasher);
+        format!("{:?}", self.compiler(architecture, Path::new(""))).hash(&mut hasher);
         for file in self.sources.iter().chain(&included) {
             fs::read(file)
                 .with_context(|| format!("cannot read {}", file.display()))?
@@ -107,8 +119,9 @@ impl Fixture {
         Ok(hasher.finish())
     }
 
-    fn compiler(&self, output: &Path) -> Command {
+    fn compiler(&self, architecture: &str, output: &Path) -> Command {
         let extension = self.sources[0].extension().unwrap_or_default();
+        let gnu = |tool| format!("{architecture}-linux-gnu-{tool}");
         let mut command;
         if extension == "go" {
             command = Command::new("go");
@@ -124,11 +137,17 @@ impl Fixture {
         } else if extension == "rs" {
             command = Command::new(env!("TESTKIT_RUSTC"));
             command.args(["--edition=2024", "-Copt-level=2", "-g"]);
+            command.arg(format!("--target={architecture}-unknown-linux-gnu"));
+            command.arg(format!("-Clinker={}", gnu("gcc")));
             command.args(self.shared.then_some("--crate-type=cdylib"));
         } else {
-            command = Command::new(if extension == "cpp" { "g++" } else { "gcc" });
+            command = Command::new(gnu(if extension == "cpp" { "g++" } else { "gcc" }));
             command.args(["-O2", "-g", "-Wall", "-pthread", "-D_GNU_SOURCE"]);
             command.arg(format!("-I{SOURCES}/include"));
+            command.args(self.protects_branches.then_some(match architecture {
+                "aarch64" => "-mbranch-protection=standard",
+                _ => "-fcf-protection",
+            }));
             if self.shared {
                 command.args(["-shared", "-fPIC"]);
             }
@@ -139,5 +158,33 @@ impl Fixture {
             .arg("-o")
             .arg(output);
         command
+    }
+}
+
+impl Workshop {
+    /// Builds `fixture` unless that has been done, and returns its path.
+    pub fn build(&self, fixture: &Fixture) -> Result<PathBuf> {
+        let name = fixture.file_name()?;
+        let folder = self.folder.join(format!("{:016x}", fixture.digest(self.architecture)?));
+        let built = folder.join(&name);
+        if built.exists() {
+            return Ok(built);
+        }
+
+        let staging = tempfile::tempdir_in(&self.folder)?;
+        let mut compiler = fixture.compiler(self.architecture, &staging.path().join(&name));
+        compiler.args(self.libraries.iter().map(|it| format!("-L{}", it.display())));
+        run(&mut compiler)
+            .with_context(|| format!("{fixture:?} is not prebuilt, as a guest of test-vm needs it"))?
+            .success()?;
+        // What root builds must stay usable by, and removable for, the owner of the checkout.
+        chown(staging.path(), Some(fs::metadata(&self.folder)?.uid()), None)?;
+        // The rename publishes a whole file or nothing, and fails if a parallel build won the race.
+        match fs::rename(staging.path(), &folder) {
+            Err(error) if !built.exists() => {
+                Err(error).with_context(|| format!("cannot create {}", folder.display()))
+            }
+            _ => Ok(built),
+        }
     }
 }

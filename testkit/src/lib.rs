@@ -13,7 +13,7 @@ mod target;
 mod tracer;
 
 pub use ceph::CephLab;
-pub use fixture::Fixture;
+pub use fixture::{Fixture, Workshop};
 pub use postgres::Postgres;
 pub use process::{Outcome, run, wait_until};
 pub use redis::Redis;

@@ -2,12 +2,14 @@
 
 mod artifact;
 mod bench;
+mod cross;
 mod demo;
 mod ebpf;
 mod install;
 mod lint;
 mod shell;
 mod test;
+mod vm;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -29,6 +31,14 @@ enum Task {
     Test {
         /// Run only the tests whose names contain this
         filter: Option<String>,
+    },
+    /// Run the kernel tests on older kernels and on both architectures, under QEMU
+    TestVm {
+        /// Run only the tests whose names contain this
+        filter: Option<String>,
+        /// Boot only the guests whose names contain this, such as arm64-6.12
+        #[arg(long)]
+        guest: Option<String>,
     },
     /// Attach to and detach from real programs at random, while they check their own results
     Stress {
@@ -59,6 +69,7 @@ impl Task {
             Self::BuildEbpf { check: true } => ebpf::check(),
             Self::BuildEbpf { check: false } => ebpf::build(),
             Self::Test { filter } => test::run(filter.as_deref()),
+            Self::TestVm { filter, guest } => vm::run(filter.as_deref(), guest.as_deref()),
             Self::Stress { cycles, seed } => test::stress(cycles, seed),
             Self::Lint => lint::run(),
             Self::Demo => demo::run(),

@@ -1,11 +1,17 @@
 //! Runs every test: those that load BPF programs as root, and the rest as the user.
 
+use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result};
 
 use crate::shell::{self, Run};
-use crate::{artifact, install};
+use crate::{artifact, install, vm};
+
+/// The kernel tests that need QEMU's arm64 counters.
+pub const EMULATED_PMU: &str = "counters::emulated_pmu::";
+/// The kernel tests that need a CPU's counters of misses.
+pub const REAL_PMU: &str = "counters::real_pmu::";
 
 /// Runs the tests whose names contain `filter`.
 pub fn run(filter: Option<&str>) -> Result<()> {
@@ -18,14 +24,32 @@ pub fn run(filter: Option<&str>) -> Result<()> {
         .run();
 
     eprintln!("xtask: running the tests that need root, which were listed as ignored above");
+    let mut skipped = vec![(EMULATED_PMU, "they run in the arm64 guests")];
+    if !counts_cache_misses() {
+        skipped.push((REAL_PMU, "this machine has no hardware counters"));
+    }
+    for (tests, reason) in &skipped {
+        eprintln!("xtask: skipped {tests}*: {reason}");
+    }
     let privileged = shell::as_root(&kernel_tests)?
         // One at a time, because they measure time and compete for hardware breakpoints.
         .args(["--include-ignored", "--test-threads=1"])
+        .args(skipped.iter().flat_map(|(tests, _)| ["--skip", tests]))
         .args(filter)
         .current_dir(shell::workspace().join("tracer"))
         .run();
     let reclaimed = reclaim_target_dir(&kernel_tests);
-    unprivileged.and(privileged).and(reclaimed)
+    let emulated = vm::run(filter, None);
+    unprivileged.and(privileged).and(reclaimed).and(emulated)
+}
+
+/// Whether a PMU offers the event, under its name on x86-64 or on aarch64.
+fn counts_cache_misses() -> bool {
+    let pmus = fs::read_dir("/sys/bus/event_source/devices");
+    pmus.into_iter().flatten().flatten().any(|pmu| {
+        let events = pmu.path().join("events");
+        events.join("cache-misses").exists() || events.join("l1d_cache_refill").exists()
+    })
 }
 
 /// Runs the stress tests at length.

@@ -138,7 +138,8 @@ fn load_program(object: &Object, name: &str, multi: bool) -> Result<OwnedFd> {
         let mut log = vec![0; 1 << 24];
         let _ = load(&mut log);
         let log = String::from_utf8_lossy(&log);
-        let log = log.trim_end_matches('\0');
+        // Text of paths that passed can remain after the end.
+        let log = log.split('\0').next().unwrap_or_default();
         log::debug!("the verifier says:\n{log}");
         let reason = log.lines().rev().find(|line| !line.starts_with("processed ")).unwrap_or_default();
         anyhow!("the kernel refused the BPF program {name}: {error}: {reason}; -v shows the verifier's log")

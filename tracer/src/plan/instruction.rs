@@ -139,6 +139,7 @@ impl Instruction {
 #[derive(Debug, PartialEq, Eq)]
 pub enum Switch {
     /// A `switch` with these cases.
+    #[cfg_attr(target_arch = "aarch64", expect(dead_code))]
     Cases(Vec<u64>),
     /// A `switch` whose table could not be read.
     Unreadable,

@@ -7,18 +7,21 @@ use testkit::{Fixture, Target};
 
 use crate::support::{Fates, Trace, assert_fates};
 
-fn trace_shapes(flags: &[&str], functions: &[&str]) -> Result<Trace> {
+fn shapes(flags: &[&str]) -> Result<Fixture> {
     let library = Fixture::new("library.c").shared().build()?;
-    let fixture = Fixture::new("control_flow.c")
+    Ok(Fixture::new("control_flow.c")
         .with("control_flow.S")
         .with(library)
-        .flags(flags);
+        .flags(flags))
+}
+
+fn trace_shapes(fixture: Fixture, functions: &[&str]) -> Result<Trace> {
     Trace::of(Target::start(fixture.build()?)?, "call_all", functions)
 }
 
 /// Asserts that each of the 60 calls of `function` was measured, with `pattern`'s writes in turn.
-fn assert_measured_whole(flags: &[&str], function: &str, pattern: &[u64]) -> Result<()> {
-    let trace = trace_shapes(flags, &[function])?;
+fn assert_measured_whole(fixture: Fixture, function: &str, pattern: &[u64]) -> Result<()> {
+    let trace = trace_shapes(fixture, &[function])?;
     assert_eq!(trace.report.names(), [function]);
     assert_fates(&trace.report, function, Fates::measured(60))?;
     trace.assert_writes(function, pattern.iter().copied().cycle().take(60))
@@ -27,15 +30,15 @@ fn assert_measured_whole(flags: &[&str], function: &str, pattern: &[u64]) -> Res
 #[test]
 #[ignore = "needs root: run cargo xtask test"]
 fn a_tail_call_includes_its_callee() -> Result<()> {
-    assert_measured_whole(&[], "jumps_directly", &[5])
+    assert_measured_whole(shapes(&[])?, "jumps_directly", &[5])
 }
 
 #[test]
 #[ignore = "needs root: run cargo xtask test"]
 fn a_tail_call_through_the_plt_includes_its_callee() -> Result<()> {
-    assert_measured_whole(&["-Wl,-z,lazy"], "jumps_through_plt", &[5])?;
+    assert_measured_whole(shapes(&["-Wl,-z,lazy"])?, "jumps_through_plt", &[5])?;
     assert_measured_whole(
-        &["-Wl,-z,now", "-fcf-protection"],
+        shapes(&["-Wl,-z,now"])?.protect_branches(),
         "jumps_through_plt",
         &[5],
     )
@@ -44,7 +47,7 @@ fn a_tail_call_through_the_plt_includes_its_callee() -> Result<()> {
 #[test]
 #[ignore = "needs root: run cargo xtask test"]
 fn a_tail_call_and_its_callee_can_both_be_traced() -> Result<()> {
-    let trace = trace_shapes(&[], &["jumps_directly", "callee"])?;
+    let trace = trace_shapes(shapes(&[])?, &["jumps_directly", "callee"])?;
     trace.assert_writes("jumps_directly", repeat_n(5, 60))?;
     trace.assert_writes("callee", repeat_n(4, 180))
 }
@@ -52,7 +55,7 @@ fn a_tail_call_and_its_callee_can_both_be_traced() -> Result<()> {
 #[test]
 #[ignore = "needs root: run cargo xtask test"]
 fn an_indirect_tail_call_is_lost_rather_than_cut_short() -> Result<()> {
-    let trace = trace_shapes(&[], &["jumps_indirectly"])?;
+    let trace = trace_shapes(shapes(&[])?, &["jumps_indirectly"])?;
     assert_fates(
         &trace.report,
         "jumps_indirectly",
@@ -70,20 +73,20 @@ fn an_indirect_tail_call_is_lost_rather_than_cut_short() -> Result<()> {
 #[test]
 #[ignore = "needs root: run cargo xtask test"]
 fn a_loop_to_the_first_instruction_is_one_call() -> Result<()> {
-    assert_measured_whole(&[], "loops_to_entry", &[5])
+    assert_measured_whole(shapes(&[])?, "loops_to_entry", &[5])
 }
 
 #[test]
 #[ignore = "needs root: run cargo xtask test"]
 fn a_cold_part_can_end_a_call_but_not_start_one() -> Result<()> {
-    assert_measured_whole(&[], "returns_when_cold", &[1, 2])
+    assert_measured_whole(shapes(&[])?, "returns_when_cold", &[1, 2])
 }
 
 #[test]
 #[ignore = "needs root: run cargo xtask test"]
 fn every_case_of_a_switch_table_is_measured() -> Result<()> {
-    assert_measured_whole(&[], "switches", &[1, 2, 3, 4, 5, 6])?;
-    assert_measured_whole(&["-fno-pie", "-no-pie"], "switches", &[1, 2, 3, 4, 5, 6])
+    assert_measured_whole(shapes(&[])?, "switches", &[1, 2, 3, 4, 5, 6])?;
+    assert_measured_whole(shapes(&["-fno-pie", "-no-pie"])?, "switches", &[1, 2, 3, 4, 5, 6])
 }
 
 /// Traces the functions that match `glob` beside one that is sure to be accepted.
@@ -107,6 +110,11 @@ fn assert_measured_or_refused(trace: &Trace, function: &str, calls: u64) -> Resu
 #[ignore = "needs root: run cargo xtask test"]
 fn a_first_instruction_that_the_kernel_mishandles_changes_no_result() -> Result<()> {
     let trace = trace_hazards("starts_with_*")?;
+    if cfg!(target_arch = "aarch64") {
+        return ["exclusive", "bti", "pac", "literal"].iter().try_for_each(|it| {
+            assert_measured_or_refused(&trace, &format!("starts_with_{it}"), 100)
+        });
+    }
     for function in [
         "starts_with_lock",
         "starts_with_vzeroupper",

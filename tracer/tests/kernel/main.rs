@@ -8,6 +8,7 @@ mod ceph;
 mod commands;
 mod containers;
 mod control_flow;
+mod counters;
 mod debug_files;
 mod endings;
 mod fibers;

@@ -41,6 +41,11 @@ pub fn watch_event(target: &Target) -> Option<String> {
     Some(format!("mem:{address:#x}:w"))
 }
 
+/// Breakpoints do not count in the guests of `cargo xtask test-vm`, which reports that as a skip.
+fn counts_writes() -> bool {
+    std::env::var_os("TESTKIT_NO_BREAKPOINTS").is_none()
+}
+
 /// One finished trace of a target that survived it.
 pub struct Trace {
     pub facts: Facts,
@@ -52,7 +57,7 @@ pub struct Trace {
 impl Trace {
     /// Traces `functions` during one request, and counts their writes to the watched address.
     pub fn of(target: Target, request: &str, functions: &[&str]) -> Result<Self> {
-        let watch_event = watch_event(&target);
+        let watch_event = watch_event(&target).filter(|_| counts_writes());
         let mut args: Vec<_> = functions.iter().flat_map(|name| ["--func", name]).collect();
         args.extend(watch_event.iter().flat_map(|event| ["-e", event]));
         let trace = Self::with_args(target, request, &args)?;
@@ -88,6 +93,9 @@ impl Trace {
 
     /// How often each call of `function` wrote to the watched address, if that was measured.
     pub fn writes(&self, function: &str) -> Result<Option<&Metric>> {
+        if !counts_writes() {
+            return Ok(None);
+        }
         let event = self
             .watch_event
             .as_ref()
@@ -102,6 +110,11 @@ impl Trace {
         function: &str,
         expected: impl IntoIterator<Item = u64>,
     ) -> Result<()> {
+        if !counts_writes() {
+            let calls = expected.into_iter().count() as u64;
+            assert_eq!(self.report.function(function)?.calls.measured, calls);
+            return Ok(());
+        }
         let writes = self.writes(function)?;
         assert_values(
             writes.unwrap_or_else(|| panic!("no writes in {:#?}", self.report)),

@@ -1,7 +1,7 @@
 //! Builds the BPF objects, which are committed so that building tracer needs only stable Rust.
 
 mod digest;
-mod toolchain;
+pub mod toolchain;
 
 use std::fs;
 

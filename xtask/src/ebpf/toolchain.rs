@@ -23,11 +23,7 @@ pub fn target_dir(architecture: &str) -> PathBuf {
 /// `cargo SUBCOMMAND` for `tracer-ebpf` on the BPF target.
 pub fn cargo(subcommand: &str, architecture: &str) -> Result<Command> {
     let mut cargo = shell::cargo();
-    let mut sysroot = PathBuf::from(rustc(&["--print", "sysroot"])?);
-    if !sysroot.join(LIBRARY).exists() && !rustup_adds_source() {
-        sysroot = private_sysroot(&sysroot)?;
-        cargo.env("RUSTC", sysroot.join("rustc"));
-    }
+    let sysroot = offer_source(&mut cargo)?;
     cargo
         .args([subcommand, "--manifest-path", "tracer-ebpf/Cargo.toml"])
         .args([
@@ -43,10 +39,19 @@ pub fn cargo(subcommand: &str, architecture: &str) -> Result<Command> {
             "CARGO_ENCODED_RUSTFLAGS",
             rustflags(&sysroot).join("\x1f")
                 + &format!("\x1f--cfg=bpf_target_arch=\"{architecture}\""),
-        )
-        // Unlocks `-Zbuild-std` on a stable toolchain.
-        .env("RUSTC_BOOTSTRAP", "1");
+        );
     Ok(cargo)
+}
+
+/// Lets `cargo` take `-Zbuild-std` on a stable toolchain. Returns the sysroot that has the source.
+pub fn offer_source(cargo: &mut Command) -> Result<PathBuf> {
+    let mut sysroot = PathBuf::from(rustc(&["--print", "sysroot"])?);
+    if !sysroot.join(LIBRARY).exists() && !rustup_adds_source() {
+        sysroot = private_sysroot(&sysroot)?;
+        cargo.env("RUSTC", sysroot.join("rustc"));
+    }
+    cargo.env("RUSTC_BOOTSTRAP", "1");
+    Ok(sysroot)
 }
 
 /// Builds and installs bpf-linker unless it is on the path.

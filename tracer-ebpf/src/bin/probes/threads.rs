@@ -132,7 +132,8 @@ pub fn switch(previous: u64, next: u64) {
     if leaving.is_none() && shared.control.period.get() != 0 && processes::is_traced(shared) {
         leaving = enter(shared, previous);
     }
-    if leaving.is_none() && coming.is_none() {
+    // Left alone, the compiler ORs the two pointers, which the verifiers of 6.1 and 6.12 refuse.
+    if fresh(&leaving.is_none()) && coming.is_none() {
         return;
     }
     let (now, cpu) = (maps::now(), maps::cpu_number());

@@ -322,7 +322,7 @@ fn effect(word: Word) -> Pointers {
         && !sets_flags
         || word.is(ADD_VECTOR_LENGTH);
     if word.is_any([PAIR, SINGLE]) {
-        if let Some((_, step @ (..0 | 1..))) = word.addressing() {
+        if let Some((_, step)) = word.addressing().filter(|&(_, step)| step != 0) {
             set(word.base(), pointer(word.base()).map(|it| it.plus(step)));
         }
         let loads = !word.bit(26) && (word.bit(22) || word.is(SINGLE) && word.bit(23));

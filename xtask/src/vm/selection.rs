@@ -1,0 +1,85 @@
+//! Which kernel tests run in a guest, and the targets that they need.
+
+use anyhow::Result;
+use testkit::{Fixture, Workshop};
+
+use super::qemu::Guest;
+use crate::cross::Architecture;
+use crate::test::{EMULATED_PMU, REAL_PMU};
+
+/// The tests that depend most on the kernel and the architecture, by the start of their names.
+const CHOSEN: &[&str] = &[
+    "budget::",
+    "control_flow::",
+    EMULATED_PMU,
+    "endings::",
+    "fibers::",
+    "metrics::page_fault_counts",
+    "neighbours::",
+    "recursion::",
+    "run::",
+    "threads::",
+    "unwinding::",
+];
+
+/// Tests that no guest can run, and why.
+const IMPOSSIBLE: &[(&str, &str)] = &[
+    (REAL_PMU, "QEMU models no caches and no branch predictor"),
+    ("threads::a_call_that_changes_cpu", "a guest has one CPU"),
+    ("threads::among_thousands", NO_BREAKPOINTS),
+    ("metrics::breakpoint_counts", NO_BREAKPOINTS),
+];
+
+pub const NO_BREAKPOINTS: &str = "`mem:` breakpoints do not count under QEMU";
+
+/// Why `guest` does not run `test`, if it does not.
+pub fn reason_to_skip(guest: &Guest, test: &str) -> Option<&'static str> {
+    if let Some((_, why)) = IMPOSSIBLE.iter().find(|(it, _)| test.starts_with(it)) {
+        Some(why)
+    } else if test.starts_with(EMULATED_PMU) && guest.architecture != Architecture::Aarch64 {
+        Some("QEMU has a PMU for arm64 only")
+    } else if CHOSEN.iter().any(|it| test.starts_with(it)) {
+        None
+    } else {
+        Some("left to the host, for time or for the programs that they need")
+    }
+}
+
+/// Builds every target of the chosen tests.
+pub fn build_fixtures(workshop: &Workshop) -> Result<()> {
+    let library = workshop.build(&Fixture::new("library.c").shared())?;
+    let shapes = Fixture::new("control_flow.c")
+        .with("control_flow.S")
+        .with(&library);
+    let mut fixtures = Vec::from(
+        [
+            "costs.c",
+            "counted.c",
+            "escapes.c",
+            "exceptions.cpp",
+            "exits.c",
+            "fibers.cpp",
+            "guarded.c",
+            "hot.c",
+            "loader.c",
+            "recursion.c",
+            "store.rs",
+            "threads.c",
+        ]
+        .map(Fixture::new),
+    );
+    fixtures.extend([
+        shapes.clone().flags(&["-Wl,-z,lazy"]),
+        shapes.clone().flags(&["-Wl,-z,now"]).protect_branches(),
+        shapes.clone().flags(&["-fno-pie", "-no-pie"]),
+        shapes,
+        Fixture::new("fibers.cpp").flags(&["-DBOOST_SWITCH", "-lboost_context"]),
+        Fixture::new("fibers.cpp").flags(&["-DBARE_SWITCH"]),
+        Fixture::new("hazards.c").with("hazards.S"),
+        Fixture::new("loader.c").flags(&["-Wl,--no-as-needed", &library.to_string_lossy()]),
+    ]);
+    if workshop.architecture == Architecture::Aarch64.name() {
+        fixtures.push(Fixture::new("lengths.c").with("lengths.S"));
+    }
+    fixtures.iter().try_for_each(|it| workshop.build(it).map(drop))
+}
