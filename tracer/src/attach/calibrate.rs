@@ -7,14 +7,16 @@ use tracer_common::{Call, Gate, HitKind, MAX_FUNCTIONS, Outcome};
 
 use super::{
     calibration::{Calibration, MetricCost, read_raw},
+    counters::move_to,
     kernel::Kernel,
     links::{Closer, Links},
+    preflight,
     sites::SiteTable,
-    specimens::{self, LEAF_INSTRUCTIONS, Leaf},
+    specimens::{self, EXTRA_INSTRUCTIONS, LEAF_INSTRUCTIONS, Leaf},
     sys::widen,
 };
 use crate::{
-    metric::{BUILT_IN, MAX_METRICS, WALL_TIME},
+    metric::{BUILT_IN, MAX_METRICS, PREEMPTED_TIME, WALL_TIME},
     plan::{Planner, Policy, Probe, Role},
     resolve::{Entry, EntryKind, Image, Objects},
     target::Process,
@@ -30,12 +32,14 @@ const STEPPED: usize = 1;
 const RETURNING: usize = 2;
 const PASSING: usize = 3;
 const BARE: usize = 4;
-const LEAVES: [Leaf; 5] = [
+const LONG: usize = 5;
+const LEAVES: [Leaf; 6] = [
     specimens::emulated,
     specimens::stepped,
     specimens::returning,
     specimens::passing,
     specimens::bare,
+    specimens::long,
 ];
 
 /// The id of the first specimen. The target's functions have the ids below it.
@@ -60,7 +64,7 @@ pub fn calibrate(
     let links = Links::attach(kernel, process.pid(), &sites)?;
     (FIRST_SPECIMEN..=OUTER).for_each(|id| kernel.set_gate(id, Gate::OPEN));
     // A thread of its own leaves no entry behind in the kernel's table.
-    let batches = std::thread::scope(|scope| scope.spawn(|| run(kernel)).join());
+    let batches = std::thread::scope(|scope| scope.spawn(|| run_everywhere(kernel)).join());
     closer.close(links);
 
     let calibration = summarise(kernel, &batches.expect("the thread does not panic")?)
@@ -104,12 +108,31 @@ fn plan_specimens(image: &Image, policy: Policy) -> Result<Vec<Vec<Probe>>> {
             .marker(address(PASSING), Role::Arrival)
             .map(|it| vec![it]),
         Ok(Vec::new()),
+        Ok(Vec::new()),
         plan(specimens::repeat as *const () as u64, false),
     ];
     probes
         .into_iter()
         .collect::<Result<Vec<_>, _>>()
         .map_err(|why| anyhow!("{why}"))
+}
+
+/// Runs the specimens under each set of counters, and on each type of core that has its own.
+fn run_everywhere(kernel: &Kernel) -> Result<Vec<Vec<Call>>> {
+    let mut calls = vec![Vec::new(); LEAVES.len()];
+    let homes = kernel.counters.homes();
+    for home in 0..homes.len().max(1) {
+        if let Some(cpus) = homes.get(home) {
+            move_to(cpus.iter().copied());
+        }
+        for _ in 0..kernel.counters.turns() {
+            for (all, more) in calls.iter_mut().zip(run(kernel)?) {
+                all.extend(more);
+            }
+            kernel.counters.rotate(&kernel.shared().control);
+        }
+    }
+    Ok(calls)
 }
 
 /// For each leaf, the records of its calls and of the loops around them.
@@ -152,28 +175,34 @@ fn summarise(kernel: &Kernel, calls: &[Vec<Call>]) -> Option<Calibration> {
         .map(|event| event.counts_instructions());
     let metrics = BUILT_IN.map(|_| false).into_iter().chain(events);
     for (metric, counts_instructions) in metrics.enumerate() {
-        let sorted = |leaf: usize, outer: bool| {
+        let sorted = |leaf: usize, outer: bool, per_instruction: f64| {
             let calls = calls[leaf]
                 .iter()
                 .filter(|call| (call.function == OUTER) == outer);
             let mut values: Vec<f64> = calls
                 .filter_map(|call| {
                     let own_work = LEAF_INSTRUCTIONS as f64 - f64::from(call.skipped);
-                    let own_work = if counts_instructions && !outer {
-                        own_work
-                    } else {
-                        0.0
-                    };
                     let mut raw = [0; MAX_METRICS];
                     (read_raw(call, &mut raw) >> metric & 1 != 0)
-                        .then(|| raw[metric] as f64 - own_work)
+                        .then(|| raw[metric] as f64 - own_work * per_instruction)
                 })
                 .collect();
             values.sort_by(f64::total_cmp);
             values
         };
+        // A counter such as cycles may take a whole number for each light instruction. Less than
+        // one is lost in its noise, and so is any time.
+        let least = |leaf| sorted(leaf, true, 0.0).first().copied();
+        let per_instruction = match (least(LONG), least(BARE)) {
+            _ if counts_instructions => 1.0,
+            (Some(long), Some(bare)) if metric >= BUILT_IN.len() => {
+                let extra = EXTRA_INSTRUCTIONS as f64 * f64::from(BATCH);
+                ((long - bare) / extra + 0.1).floor().max(0.0)
+            }
+            _ => 0.0,
+        };
         let quantile = |leaf, outer, share: f64| {
-            let values = sorted(leaf, outer);
+            let values = sorted(leaf, outer, if outer { 0.0 } else { per_instruction });
             values.get((values.len() as f64 * share) as usize).copied()
         };
         let inside = |leaf| quantile(leaf, false, 0.5);
@@ -193,10 +222,11 @@ fn summarise(kernel: &Kernel, calls: &[Vec<Call>]) -> Option<Calibration> {
                 stepped_entry: inside(STEPPED)? - base,
                 return_exit: inside(RETURNING)? - base,
                 hits,
-                counts_instructions,
+                per_instruction: per_instruction as i64,
             })
         };
-        by_metric.push(costs());
+        by_metric
+            .push(costs().filter(|_| metric != PREEMPTED_TIME || preflight::tells_preemption()));
         if metric == WALL_TIME {
             costs()?;
             jitter = quantile(EMULATED, false, 0.9)? - quantile(EMULATED, false, 0.1)?;

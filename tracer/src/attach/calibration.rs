@@ -2,7 +2,9 @@
 
 use tracer_common::{Call, HitKind, Outcome, Validity};
 
-use crate::metric::{BUILT_IN, CPU_TIME, MAX_METRICS, MIGRATIONS, SWITCHES, Sample, WALL_TIME};
+use crate::metric::{
+    BUILT_IN, CPU_TIME, MAX_METRICS, MIGRATIONS, PREEMPTED_TIME, SWITCHES, Sample, WALL_TIME,
+};
 
 /// What the probes add to one metric.
 #[derive(Clone, Copy, Debug, Default)]
@@ -15,8 +17,8 @@ pub struct MetricCost {
     pub return_exit: f64,
     /// To the calls around it, for each piece of probe work by [`HitKind`].
     pub hits: [f64; HitKind::COUNT],
-    /// The metric counts instructions, so those that the sites leave out are added back.
-    pub counts_instructions: bool,
+    /// What is added back for each instruction that the sites leave out.
+    pub per_instruction: i64,
 }
 
 impl MetricCost {
@@ -37,8 +39,8 @@ pub struct Calibration {
     costs: Vec<MetricCost>,
     /// One bit for each metric that has a cost.
     known: u32,
-    /// All ones for each metric that counts instructions.
-    instruction_masks: [i64; MAX_METRICS],
+    /// [`MetricCost::per_instruction`] of each metric.
+    per_instruction: [i64; MAX_METRICS],
     /// [`MetricCost::of_sites`] for each pair of arguments, since every record needs it.
     of_sites: [[[i64; MAX_METRICS]; 2]; 2],
 }
@@ -58,7 +60,7 @@ impl Calibration {
         Self {
             jitter,
             known,
-            instruction_masks: by_metric(&|cost| -i64::from(cost.counts_instructions)),
+            per_instruction: by_metric(&|cost| cost.per_instruction),
             of_sites: [false, true].map(|entry| {
                 [false, true]
                     .map(|exit| by_metric(&|cost| cost.of_sites(entry, exit).round() as i64))
@@ -76,7 +78,7 @@ impl Calibration {
     #[inline]
     pub fn correct(&self, call: &Call, started: u64, sample: &mut Sample) {
         sample.began = call.began.saturating_sub(started);
-        (sample.caller, sample.thread_name) = (call.caller, call.thread_name);
+        sample.thread_name = call.thread_name;
         (sample.pid, sample.tid, sample.cpu) = (call.pid, call.tid, call.cpu);
         (sample.function, sample.period, sample.outcome) =
             (call.function, call.period, call.outcome);
@@ -106,8 +108,8 @@ impl Calibration {
                 *own += each.sum::<f64>().round() as i64;
             }
         }
-        for ((value, own), mask) in values.iter_mut().zip(own).zip(self.instruction_masks) {
-            let skipped = i64::from(call.skipped) & mask;
+        for ((value, own), each) in values.iter_mut().zip(own).zip(self.per_instruction) {
+            let skipped = i64::from(call.skipped) * each;
             *value = (*value as i64)
                 .wrapping_add(skipped.wrapping_sub(own))
                 .max(0) as u64;
@@ -122,6 +124,7 @@ pub(super) fn read_raw(call: &Call, values: &mut [u64; MAX_METRICS]) -> u32 {
     let cost = &call.cost;
     (values[WALL_TIME], values[CPU_TIME]) = (cost.wall_time, cost.cpu_time);
     (values[SWITCHES], values[MIGRATIONS]) = (cost.switches.into(), cost.migrations.into());
+    values[PREEMPTED_TIME] = cost.preempted_time;
     values[BUILT_IN.len()..].copy_from_slice(&cost.counters);
     let scheduler = u32::from(call.valid.0 & Validity::SCHEDULER != 0);
     let counters = call.valid.0 & (Validity::SCHEDULER - 1);
@@ -129,6 +132,7 @@ pub(super) fn read_raw(call: &Call, values: &mut [u64; MAX_METRICS]) -> u32 {
         | scheduler << CPU_TIME
         | scheduler << SWITCHES
         | scheduler << MIGRATIONS
+        | scheduler << PREEMPTED_TIME
         | counters << BUILT_IN.len()
 }
 

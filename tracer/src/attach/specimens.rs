@@ -5,6 +5,8 @@ pub type Leaf = unsafe extern "C" fn();
 
 /// The instructions that each leaf runs, its return included.
 pub const LEAF_INSTRUCTIONS: u64 = 4;
+/// How many more [`long`] runs.
+pub const EXTRA_INSTRUCTIONS: u64 = 256;
 
 macro_rules! specimen {
     ($(#[$doc:meta])* $name:ident($($argument:ident: $type:ty),*), x86_64: [$($x86:literal),*], aarch64: [$($arm:literal),*]) => {
@@ -49,6 +51,12 @@ specimen!(
     bare(),
     x86_64: ["push rbx", "pop rbx", "xor esi, esi", "ret"],
     aarch64: ["adr x9, .", "mov x9, #1", "mov x9, #5", "ret"]
+);
+specimen!(
+    /// Has no probe, and more instructions of the kind that a site may leave out.
+    long(),
+    x86_64: ["push rbx", "pop rbx", ".rept 257", "mov esi, 1", ".endr", "ret"],
+    aarch64: ["adr x9, .", ".rept 258", "mov x9, #6", ".endr", "ret"]
 );
 specimen!(
     /// Calls `leaf` a positive number of times.

@@ -1,9 +1,12 @@
 //! What users read: the figures, and their forms as text and JSON.
 
+mod derived;
+pub mod diff;
 pub mod list;
 mod model;
 mod names;
 pub mod plan;
+pub mod tail;
 pub mod text;
 mod units;
 

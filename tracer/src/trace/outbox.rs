@@ -19,11 +19,11 @@ pub enum Message {
         probes: usize,
     },
     /// News for the collector.
-    Update(Update),
+    Update(Box<Update>),
     /// A call that the supervisor took out of the kernel's table.
     Call(Box<Call>),
-    /// What a process has loaded by now.
-    Image(Arc<Image>),
+    /// What the process with this id has loaded by now, unless it has gone.
+    Image(u32, Option<Arc<Image>>),
     /// The probes are coming off, and the rings hold all that they ever will. Each pattern comes
     /// with the ids of its functions.
     Finished(Vec<(Pattern, BTreeSet<u16>)>),
@@ -45,7 +45,7 @@ impl Outbox {
     }
 
     pub fn update(&self, update: Update) {
-        self.send(Message::Update(update));
+        self.send(Message::Update(update.into()));
     }
 
     pub fn note(&self, note: impl Into<String>) {

@@ -93,6 +93,36 @@ mod emulated_pmu {
         assert!(switches.sum >= 5.0, "{switches:#?}");
         (LEAVES.iter().chain([&OUTER])).try_for_each(|&it| assert_exact(&report, it, 500))
     }
+
+    #[test]
+    #[ignore = "needs root: run cargo xtask test"]
+    fn twelve_events_that_take_turns_are_exact() -> Result<()> {
+        // Each with its count for one instruction. The CPU has seven counters.
+        let events = [
+            ("instructions:u", 1),
+            ("r8:u", 1),
+            ("r08:u", 1),
+            ("r008:u", 1),
+            ("r0008:u", 1),
+            ("inst_retired:u", 1),
+            ("cycles:u", 2),
+            ("cpu-cycles:u", 2),
+            ("r11:u", 2),
+            ("r011:u", 2),
+            ("r0011:u", 2),
+            ("cpu_cycles:u", 2),
+        ];
+        let list = events.map(|(name, _)| name).join(",");
+        let report = trace("calls 1500", &["runs_*", OUTER.0], &list)?;
+        for (function, length) in LEAVES.into_iter().chain([OUTER]) {
+            for (event, each) in events {
+                let metric = report.function(function)?.metric(event)?;
+                assert!((1..1500).contains(&metric.samples), "{event}: {metric:#?}");
+                assert_extremes(metric, each * length, each * length, each as f64);
+            }
+        }
+        Ok(())
+    }
 }
 
 /// For a machine whose CPU counts its misses.

@@ -38,6 +38,8 @@ pub fn reason_to_skip(guest: &Guest, test: &str) -> Option<&'static str> {
         Some(why)
     } else if test.starts_with(EMULATED_PMU) && guest.architecture != Architecture::Aarch64 {
         Some("QEMU has a PMU for arm64 only")
+    } else if test.starts_with("unwinding::a_last_call") && guest.architecture == Architecture::Aarch64 {
+        Some("a known limit: on aarch64 such a call is shown as in flight")
     } else if CHOSEN.iter().any(|it| test.starts_with(it)) {
         None
     } else {

@@ -212,13 +212,25 @@ pub fn jumps_into(code: &dyn Code, targets: RangeInclusive<u64>) -> bool {
 }
 
 /// Tells whether an indirect jump is a `switch`, whose cases are counted from an `adr`. Its table
-/// need not be read: words cannot overlap, so sweeping the function finds every exit.
+/// need not be read: words cannot overlap, so sweeping the function finds every exit. A table
+/// that lies among the instructions rules that out, since one of its words could pass for an exit.
 pub fn switch(code: &dyn Code, path: &[u64]) -> Option<Switch> {
     let words: Vec<_> = path
         .iter()
         .map_while(|&address| Word::at(code, address))
         .collect();
     let (jump, before) = words.split_first()?;
+    let reads_code = (0..words.len()).any(|at| {
+        let setter = (at + 1..words.len()).find(|&it| words[it].destination() == words[at].base());
+        words[at].is(SINGLE)
+            && setter.is_some_and(|it| {
+                let is_near = words[it].is(ADDRESS) && !words[it].bit(31);
+                is_near && code.code(words[it].address_from(path[it])).is_some()
+            })
+    });
+    if reads_code {
+        return None;
+    }
     let sum = before
         .iter()
         .find(|word| word.destination() == jump.base())?;
