@@ -165,7 +165,9 @@ impl Workshop {
     /// Builds `fixture` unless that has been done, and returns its path.
     pub fn build(&self, fixture: &Fixture) -> Result<PathBuf> {
         let name = fixture.file_name()?;
-        let folder = self.folder.join(format!("{:016x}", fixture.digest(self.architecture)?));
+        let folder = self
+            .folder
+            .join(format!("{:016x}", fixture.digest(self.architecture)?));
         let built = folder.join(&name);
         if built.exists() {
             return Ok(built);
@@ -173,12 +175,22 @@ impl Workshop {
 
         let staging = tempfile::tempdir_in(&self.folder)?;
         let mut compiler = fixture.compiler(self.architecture, &staging.path().join(&name));
-        compiler.args(self.libraries.iter().map(|it| format!("-L{}", it.display())));
+        compiler.args(
+            self.libraries
+                .iter()
+                .map(|it| format!("-L{}", it.display())),
+        );
         run(&mut compiler)
-            .with_context(|| format!("{fixture:?} is not prebuilt, as a guest of test-vm needs it"))?
+            .with_context(|| {
+                format!("{fixture:?} is not prebuilt, as a guest of test-vm needs it")
+            })?
             .success()?;
         // What root builds must stay usable by, and removable for, the owner of the checkout.
-        chown(staging.path(), Some(fs::metadata(&self.folder)?.uid()), None)?;
+        chown(
+            staging.path(),
+            Some(fs::metadata(&self.folder)?.uid()),
+            None,
+        )?;
         // The rename publishes a whole file or nothing, and fails if a parallel build won the race.
         match fs::rename(staging.path(), &folder) {
             Err(error) if !built.exists() => {

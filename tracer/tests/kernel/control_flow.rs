@@ -86,7 +86,11 @@ fn a_cold_part_can_end_a_call_but_not_start_one() -> Result<()> {
 #[ignore = "needs root: run cargo xtask test"]
 fn every_case_of_a_switch_table_is_measured() -> Result<()> {
     assert_measured_whole(shapes(&[])?, "switches", &[1, 2, 3, 4, 5, 6])?;
-    assert_measured_whole(shapes(&["-fno-pie", "-no-pie"])?, "switches", &[1, 2, 3, 4, 5, 6])
+    assert_measured_whole(
+        shapes(&["-fno-pie", "-no-pie"])?,
+        "switches",
+        &[1, 2, 3, 4, 5, 6],
+    )
 }
 
 /// Traces the functions that match `glob` beside one that is sure to be accepted.
@@ -111,9 +115,11 @@ fn assert_measured_or_refused(trace: &Trace, function: &str, calls: u64) -> Resu
 fn a_first_instruction_that_the_kernel_mishandles_changes_no_result() -> Result<()> {
     let trace = trace_hazards("starts_with_*")?;
     if cfg!(target_arch = "aarch64") {
-        return ["exclusive", "bti", "pac", "literal"].iter().try_for_each(|it| {
-            assert_measured_or_refused(&trace, &format!("starts_with_{it}"), 100)
-        });
+        return ["exclusive", "bti", "pac", "literal"]
+            .iter()
+            .try_for_each(|it| {
+                assert_measured_or_refused(&trace, &format!("starts_with_{it}"), 100)
+            });
     }
     for function in [
         "starts_with_lock",

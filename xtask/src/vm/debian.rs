@@ -71,7 +71,12 @@ pub fn unpack_with_dependencies(packages: &[&str], folder: &Path) -> Result<()> 
     let downloads = tempfile::tempdir()?;
     fs::create_dir(downloads.path().join("partial"))?;
     Command::new("apt-get")
-        .args(["-qq", "install", "--download-only", "--no-install-recommends"])
+        .args([
+            "-qq",
+            "install",
+            "--download-only",
+            "--no-install-recommends",
+        ])
         .args(["-oDebug::NoLocking=1", "-oAPT::Sandbox::User=root"])
         .arg(format!(
             "-oDir::Cache::archives={}",

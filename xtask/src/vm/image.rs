@@ -36,6 +36,9 @@ pub struct Image {
     /// A cpio archive.
     archive: PathBuf,
     fixtures: PathBuf,
+    /// Keeps tracer from setting watchpoints. QEMU 7.2 can raise a second debug exception at the
+    /// first instruction of the x86-64 kernel's handler, which then never returns.
+    guard: PathBuf,
     tests: PathBuf,
 }
 
@@ -59,18 +62,23 @@ impl Image {
         })?;
         let fixtures = shell::scratch(&format!("vm/fixtures-{name}"));
         fs::create_dir_all(&fixtures)?;
-        selection::build_fixtures(&Workshop {
+        let workshop = Workshop {
             architecture: name,
             folder: fixtures.clone(),
             libraries: Some(userland.join(format!("usr/lib/{name}-linux-gnu"))),
-        })?;
+        };
+        selection::build_fixtures(&workshop)?;
+        let guard = workshop.build(&Fixture::new("hold_debug_registers.c"))?;
 
         let own = tempfile::tempdir_in(shell::scratch("vm"))?;
         Command::new("cp")
             .args(["--recursive", "--parents"])
             .args([&tracer, &tests, &fixtures, Fixture::sources(), own.path()])
             .run()?;
-        Command::new("chmod").args(["-R", "a+rX"]).arg(own.path()).run()?;
+        Command::new("chmod")
+            .args(["-R", "a+rX"])
+            .arg(own.path())
+            .run()?;
         let init = own.path().join("init");
         fs::write(&init, include_str!("init.sh"))?;
         fs::set_permissions(&init, fs::Permissions::from_mode(0o755))?;
@@ -82,6 +90,7 @@ impl Image {
         Ok(Self {
             archive,
             fixtures,
+            guard,
             tests,
         })
     }
@@ -89,9 +98,10 @@ impl Image {
     /// Writes the initial file system of a guest that runs these tests.
     pub fn write(&self, names: &[&str], mut file: &File) -> Result<()> {
         let script = format!(
-            "TESTKIT_FIXTURES='{}' TESTKIT_NO_BREAKPOINTS=1 exec '{}' \
+            "TESTKIT_FIXTURES='{}' TESTKIT_NO_BREAKPOINTS=1 exec '{}' '{}' \
              --include-ignored --test-threads=1 --color=never --nocapture --exact {}\n",
             self.fixtures.display(),
+            self.guard.display(),
             self.tests.display(),
             names.join(" ")
         );

@@ -40,7 +40,9 @@ const GUESTS: [Guest; 3] = [
 
 /// Runs the tests whose names contain `filter`, in the guests whose names contain `only`.
 pub fn run(filter: Option<&str>, only: Option<&str>) -> Result<()> {
-    let guests = GUESTS.iter().filter(|it| it.name().contains(only.unwrap_or_default()));
+    let guests = GUESTS
+        .iter()
+        .filter(|it| it.name().contains(only.unwrap_or_default()));
     let guests: Vec<_> = guests.collect();
     ensure!(
         !guests.is_empty(),

@@ -4,7 +4,7 @@ use anyhow::Result;
 use testkit::{Fixture, Workshop};
 
 use super::qemu::Guest;
-use crate::cross::Architecture;
+use crate::cross::Architecture::{self, Aarch64, X86_64};
 use crate::test::{EMULATED_PMU, REAL_PMU};
 
 /// The tests that depend most on the kernel and the architecture, by the start of their names.
@@ -22,28 +22,40 @@ const CHOSEN: &[&str] = &[
     "unwinding::",
 ];
 
-/// Tests that no guest can run, and why.
-const IMPOSSIBLE: &[(&str, &str)] = &[
-    (REAL_PMU, "QEMU models no caches and no branch predictor"),
-    ("threads::a_call_that_changes_cpu", "a guest has one CPU"),
-    ("threads::among_thousands", NO_BREAKPOINTS),
-    ("metrics::breakpoint_counts", NO_BREAKPOINTS),
-];
+pub const NO_BREAKPOINTS: &str = "QEMU's hardware breakpoints are unreliable";
 
-pub const NO_BREAKPOINTS: &str = "`mem:` breakpoints do not count under QEMU";
+/// Tests that cannot run in the guests of one architecture or of any, and why.
+const IMPOSSIBLE: &[(&str, Option<Architecture>, &str)] = &[
+    (
+        REAL_PMU,
+        None,
+        "QEMU models no caches and no branch predictor",
+    ),
+    (EMULATED_PMU, Some(X86_64), "QEMU has a PMU for arm64 only"),
+    ("budget::a_call_that_outlasts", Some(X86_64), NO_BREAKPOINTS),
+    ("metrics::breakpoint_counts", None, NO_BREAKPOINTS),
+    ("threads::among_thousands", None, NO_BREAKPOINTS),
+    (
+        "threads::a_call_that_changes_cpu",
+        None,
+        "a guest has one CPU",
+    ),
+    (
+        "unwinding::a_last_call_that_threw",
+        Some(Aarch64),
+        "a known limit: on aarch64 such a call is shown as in flight",
+    ),
+];
 
 /// Why `guest` does not run `test`, if it does not.
 pub fn reason_to_skip(guest: &Guest, test: &str) -> Option<&'static str> {
-    if let Some((_, why)) = IMPOSSIBLE.iter().find(|(it, _)| test.starts_with(it)) {
-        Some(why)
-    } else if test.starts_with(EMULATED_PMU) && guest.architecture != Architecture::Aarch64 {
-        Some("QEMU has a PMU for arm64 only")
-    } else if test.starts_with("unwinding::a_last_call") && guest.architecture == Architecture::Aarch64 {
-        Some("a known limit: on aarch64 such a call is shown as in flight")
-    } else if CHOSEN.iter().any(|it| test.starts_with(it)) {
-        None
-    } else {
-        Some("left to the host, for time or for the programs that they need")
+    let impossible = IMPOSSIBLE.iter().find(|(name, architecture, _)| {
+        test.starts_with(name) && architecture.is_none_or(|it| it == guest.architecture)
+    });
+    match impossible {
+        Some((_, _, why)) => Some(why),
+        None if CHOSEN.iter().any(|it| test.starts_with(it)) => None,
+        None => Some("left to the host, for time or for the programs that they need"),
     }
 }
 
@@ -80,8 +92,10 @@ pub fn build_fixtures(workshop: &Workshop) -> Result<()> {
         Fixture::new("hazards.c").with("hazards.S"),
         Fixture::new("loader.c").flags(&["-Wl,--no-as-needed", &library.to_string_lossy()]),
     ]);
-    if workshop.architecture == Architecture::Aarch64.name() {
+    if workshop.architecture == Aarch64.name() {
         fixtures.push(Fixture::new("lengths.c").with("lengths.S"));
     }
-    fixtures.iter().try_for_each(|it| workshop.build(it).map(drop))
+    fixtures
+        .iter()
+        .try_for_each(|it| workshop.build(it).map(drop))
 }
