@@ -53,7 +53,8 @@ pub type Ring = RingBuf<MapData>;
 pub struct Kernel {
     /// The perf events that the programs read.
     pub counters: Counters,
-    pub(super) multi_links: bool,
+    /// Whether one link holds many probes. Otherwise each is a perf event, and slow to remove.
+    pub multi_links: bool,
     loaded: Loaded,
     shared: MmapRaw,
     rings: Vec<Map>,

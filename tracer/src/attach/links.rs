@@ -158,6 +158,11 @@ impl Closer {
         }
     }
 
+    /// Whether any link is still being closed.
+    pub fn is_busy(&self) -> bool {
+        self.0.iter().any(|thread| !thread.is_finished())
+    }
+
     /// Returns once every probe is gone.
     pub fn wait(&mut self) {
         self.0.drain(..).for_each(|thread| drop(thread.join()));

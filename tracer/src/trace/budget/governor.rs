@@ -230,6 +230,11 @@ impl Governor {
     }
 
     fn open_window(&mut self, probes: &mut Probes) -> Result<()> {
+        // A perf event that is being closed adds to each hit a cost that no calibration has seen.
+        if !probes.kernel.multi_links && probes.closer.is_busy() {
+            self.next_window = now() + fastrand::u64(WINDOW_NS..10 * WINDOW_NS);
+            return Ok(());
+        }
         // Old kernels take a while to remove probes, and what that cost is paid off first.
         let late = total(&window_costs(probes)) as f64 / self.parallelism;
         if late > WINDOW_NS as f64 / 4.0 {
