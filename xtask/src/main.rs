@@ -36,7 +36,7 @@ enum Task {
     TestVm {
         /// Run only the tests whose names contain this
         filter: Option<String>,
-        /// Boot only the guests whose names contain this, such as arm64-6.12
+        /// Boot only this guest, such as arm64-6.12
         #[arg(long)]
         guest: Option<String>,
     },

@@ -47,12 +47,12 @@ fn assert_leaves_nothing(signal: Signal, redirection: &str, status: Option<i32>)
     let outcome = tracer.wait()?;
     assert_eq!(outcome.status.code(), status, "{outcome:#?}");
     target.results()?;
-    wait_until("the probes, programs and maps are gone", || {
-        Ok(code_of(&target)? == untouched
-            && loaded_programs()
-                .flatten()
-                .all(|it| !programs.contains(&it.id()))
-            && maps.iter().all(|&id| MapInfo::from_id(id).is_err()))
+    wait_until("the probes are gone", || Ok(code_of(&target)? == untouched))?;
+    wait_until("the programs are gone", || {
+        Ok((loaded_programs().flatten()).all(|it| !programs.contains(&it.id())))
+    })?;
+    wait_until("the maps are gone", || {
+        Ok(maps.iter().all(|&id| MapInfo::from_id(id).is_err()))
     })?;
     target.finish().map(drop)
 }

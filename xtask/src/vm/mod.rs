@@ -38,11 +38,11 @@ const GUESTS: [Guest; 3] = [
     },
 ];
 
-/// Runs the tests whose names contain `filter`, in the guests whose names contain `only`.
+/// Runs the tests whose names contain `filter`, in every guest or `only` one.
 pub fn run(filter: Option<&str>, only: Option<&str>) -> Result<()> {
     let guests = GUESTS
         .iter()
-        .filter(|it| it.name().contains(only.unwrap_or_default()));
+        .filter(|it| only.is_none_or(|only| it.name() == only));
     let guests: Vec<_> = guests.collect();
     ensure!(
         !guests.is_empty(),
