@@ -14,6 +14,7 @@ use perf_event_open_sys::bindings::perf_event_attr;
 use tracer_common::{Arrive, Cookie};
 
 use super::{
+    apart::close_apart,
     kernel::Kernel,
     sites::Placed,
     sys::{self, Scope},
@@ -153,7 +154,7 @@ impl Closer {
             self.0.extend(
                 thread::Builder::new()
                     .stack_size(64 << 10)
-                    .spawn(|| drop(share)),
+                    .spawn(|| close_apart(share)),
             );
         }
     }

@@ -1,5 +1,6 @@
 //! Everything that touches the kernel: programs, counters, probes and their calibration.
 
+mod apart;
 mod calibrate;
 mod calibration;
 mod counters;
