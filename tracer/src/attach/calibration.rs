@@ -17,8 +17,8 @@ pub struct MetricCost {
     pub return_exit: f64,
     /// To the calls around it, for each piece of probe work by [`HitKind`].
     pub hits: [f64; HitKind::COUNT],
-    /// The metric counts instructions, so those that the sites leave out are added back.
-    pub counts_instructions: bool,
+    /// What is added back for each instruction that the sites leave out.
+    pub per_instruction: i64,
 }
 
 impl MetricCost {
@@ -39,8 +39,8 @@ pub struct Calibration {
     costs: Vec<MetricCost>,
     /// One bit for each metric that has a cost.
     known: u32,
-    /// All ones for each metric that counts instructions.
-    instruction_masks: [i64; MAX_METRICS],
+    /// [`MetricCost::per_instruction`] of each metric.
+    per_instruction: [i64; MAX_METRICS],
     /// [`MetricCost::of_sites`] for each pair of arguments, since every record needs it.
     of_sites: [[[i64; MAX_METRICS]; 2]; 2],
 }
@@ -60,7 +60,7 @@ impl Calibration {
         Self {
             jitter,
             known,
-            instruction_masks: by_metric(&|cost| -i64::from(cost.counts_instructions)),
+            per_instruction: by_metric(&|cost| cost.per_instruction),
             of_sites: [false, true].map(|entry| {
                 [false, true]
                     .map(|exit| by_metric(&|cost| cost.of_sites(entry, exit).round() as i64))
@@ -108,8 +108,8 @@ impl Calibration {
                 *own += each.sum::<f64>().round() as i64;
             }
         }
-        for ((value, own), mask) in values.iter_mut().zip(own).zip(self.instruction_masks) {
-            let skipped = i64::from(call.skipped) & mask;
+        for ((value, own), each) in values.iter_mut().zip(own).zip(self.per_instruction) {
+            let skipped = i64::from(call.skipped) * each;
             *value = (*value as i64)
                 .wrapping_add(skipped.wrapping_sub(own))
                 .max(0) as u64;

@@ -14,6 +14,7 @@ use perf_event_open_sys::bindings::perf_event_attr;
 use tracer_common::{Arrive, Cookie};
 
 use super::{
+    apart::close_apart,
     kernel::Kernel,
     sites::Placed,
     sys::{self, Scope},
@@ -153,9 +154,14 @@ impl Closer {
             self.0.extend(
                 thread::Builder::new()
                     .stack_size(64 << 10)
-                    .spawn(|| drop(share)),
+                    .spawn(|| close_apart(share)),
             );
         }
+    }
+
+    /// Whether any link is still being closed.
+    pub fn is_busy(&self) -> bool {
+        self.0.iter().any(|thread| !thread.is_finished())
     }
 
     /// Returns once every probe is gone.
