@@ -17,7 +17,7 @@ pub use fixture::{Fixture, Workshop};
 pub use postgres::Postgres;
 pub use process::{Outcome, run, wait_until};
 pub use redis::Redis;
-pub use report::{Calls, Function, LostTo, Metric, Report, Running};
+pub use report::{Breakdown, Calls, Function, LostTo, Metric, Report, Running};
 pub use rustix::process::Signal;
 pub use target::{Facts, Target};
 pub use tracer::Tracer;

@@ -100,6 +100,10 @@ pub struct Function {
     pub group: Option<Group>,
     /// Present if the slowest calls are much slower.
     pub tail: Option<Tail>,
+    /// Its cost by direct callee.
+    pub callees: Option<Breakdown>,
+    /// Its cost by the traced functions inside it.
+    pub nested: Option<Breakdown>,
     /// The slowest calls, in order.
     pub slowest: Vec<SlowCall>,
     /// What became of the calls.
@@ -136,6 +140,36 @@ pub struct Group {
     pub id: u64,
     /// Its name.
     pub name: String,
+}
+
+/// A function's cost in parts.
+#[derive(Debug, Deserialize)]
+pub struct Breakdown {
+    /// The functions inside it.
+    pub parts: Vec<Inner>,
+    /// The rest, by metric.
+    #[serde(rename = "self")]
+    pub own: BTreeMap<String, Cost>,
+}
+
+/// A function that runs inside another.
+#[derive(Debug, Deserialize)]
+pub struct Inner {
+    /// Its name.
+    pub name: String,
+    /// How often in one call of the other.
+    pub calls_per_call: f64,
+    /// By metric.
+    pub metrics: BTreeMap<String, Cost>,
+}
+
+/// One metric of a part.
+#[derive(Debug, Deserialize)]
+pub struct Cost {
+    /// In one call of the whole.
+    pub per_call: f64,
+    /// Of the whole's mean.
+    pub share: f64,
 }
 
 /// What sets the slowest calls apart.

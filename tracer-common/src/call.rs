@@ -86,8 +86,16 @@ pub struct Frame {
     pub closed: u8,
     /// Nonzero if all of `start` was read, and not only the time.
     pub read: u8,
+    /// Nonzero if it is a call that `function` makes. `caller` is then the callee.
+    pub is_phase: u8,
     /// Unused.
-    pub padding: [u8; 7],
+    pub padding: [u8; 4],
+    /// The traced function inside whose call it began, or zero.
+    pub parent: u16,
+    /// That call's tag.
+    pub parent_tag: u64,
+    /// That call's slot.
+    pub parent_slot: u64,
     /// The thread's totals at the entry.
     pub start: Reading,
 }
@@ -142,8 +150,12 @@ pub struct Call {
     pub entry: HitKind,
     /// The kind of the exit.
     pub exit: HitKind,
+    /// As [`Frame::is_phase`].
+    pub is_phase: u8,
+    /// As [`Frame::parent`].
+    pub parent: u16,
     /// Unused.
-    pub padding: u8,
+    pub padding: [u8; 6],
     /// What the totals grew by. The hits include the exit's, and not the entry's.
     pub cost: Reading,
 }
@@ -166,6 +178,8 @@ impl Call {
         self.skipped = frame.skipped.into();
         self.outcome = outcome;
         self.entry = frame.entry;
+        self.is_phase = frame.is_phase;
+        self.parent = frame.parent;
     }
 }
 

@@ -24,7 +24,9 @@ pub use shared::{
     BUCKETS, Config, Control, Filter, FunctionState, Gate, Notice, NoticeKind, ProcessFlags,
     Shared, Tag, WAYS,
 };
-pub use site::{Arrive, Base, Cookie, HitKind, Leave, Side, Site, SiteFlags, Step, WatchCookie};
+pub use site::{
+    Arrive, Base, Cookie, HitKind, Leave, Operand, Side, Site, SiteFlags, Step, WatchCookie,
+};
 pub use thread::{Counter, Thread, Usage};
 pub use word::Word;
 

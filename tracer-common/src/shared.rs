@@ -19,8 +19,10 @@ pub struct Config {
     pub namespace_device: u64,
     /// Its inode, or zero for the initial namespace.
     pub namespace_inode: u64,
-    /// The number of perf events.
+    /// The number of counters: perf events, and then tallies.
     pub counters: u32,
+    /// The number of perf events.
+    pub events: u32,
     /// The number of possible CPUs.
     pub cpus: u32,
     /// One bit for each event that counts page faults.
@@ -33,6 +35,8 @@ pub struct Config {
     pub budgeted: u32,
     /// Nonzero if `sched_switch` passes the state of the task that leaves, as since Linux 5.18.
     pub switch_states: u32,
+    /// Nonzero if calls are split into phases.
+    pub phases: u32,
     /// Unused.
     pub padding: u32,
 }

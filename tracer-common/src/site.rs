@@ -49,6 +49,8 @@ bits! {
         BARRIER = 1,
         /// A call of the site's function begins.
         OPEN = 2,
+/// The call adds to the thread's tallies.
+COUNT = 4,
     }
 }
 
@@ -79,6 +81,10 @@ bits! {
         SWITCH = 8,
         /// The dynamic loader has changed the list of objects.
         LOADER = 16,
+/// The traced function's latest callee has returned.
+ENDS_PHASE = 32,
+/// It calls another.
+BEGINS_PHASE = 64,
     }
 }
 
@@ -92,6 +98,20 @@ pub struct Step {
     pub base: Base,
     /// The function's instructions that run before an entry site, or from an exit site on.
     pub skipped: u8,
+    /// Unused.
+    pub padding: [u8; 2],
+}
+
+/// A number that the program takes from the target's registers.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Pod, Zeroable)]
+pub struct Operand {
+    /// Added to the register.
+    pub offset: i32,
+    /// The register's place among the words that the kernel saves, from one. Zero reads as zero.
+    pub register: u8,
+    /// Nonzero if the sum is the address of the number.
+    pub is_address: u8,
     /// Unused.
     pub padding: [u8; 2],
 }
@@ -127,6 +147,16 @@ pub struct Site {
     pub flags: SiteFlags,
     /// Not taken, then taken.
     pub sides: [Side; 2],
+    /// For a phase, the slot of the call that it is a part of.
+    pub phase_at: Step,
+    /// Where the phase that begins here leads.
+    pub callee: Operand,
+    /// One bit for each counter that [`Arrive::COUNT`] adds one to.
+    pub tallies: u16,
+    /// Likewise for the product of `size`.
+    pub sums: u16,
+    /// The factors of an allocation's size.
+    pub size: [Operand; 2],
 }
 
 impl Site {

@@ -73,8 +73,14 @@ pub struct Thread {
     pub step_page_mapped: u64,
     /// For the first thread of a child that is to be traced, its process's flags.
     pub inherited: ProcessFlags,
+    /// The function of its innermost open call, or zero. That call may have left unseen.
+    pub innermost: u16,
     /// Unused.
-    pub padding: u32,
+    pub padding: u16,
+    /// That call's tag.
+    pub innermost_tag: u64,
+    /// That call's slot.
+    pub innermost_slot: u64,
     /// What it has taken from the overhead budget.
     pub debt: Debt,
     /// Its share of the perf events.

@@ -15,4 +15,5 @@ pub mod record;
 pub mod report;
 pub mod resolve;
 pub mod target;
+mod timing;
 pub mod trace;

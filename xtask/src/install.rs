@@ -20,6 +20,8 @@ pub const TESTS: &[&str] = &[
     "golang-go",
     "libboost-context-dev",
     "libc6-dbg",
+    "libjemalloc2",
+    "libtcmalloc-minimal4",
     "linux-perf",
     "postgresql",
     "prometheus",

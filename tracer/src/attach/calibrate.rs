@@ -232,6 +232,7 @@ fn summarise(kernel: &Kernel, calls: &[Vec<Call>]) -> Option<Calibration> {
             jitter = quantile(EMULATED, false, 0.9)? - quantile(EMULATED, false, 0.1)?;
         }
     }
+    by_metric.extend(vec![Some(MetricCost::default()); kernel.tallies]);
     Some(Calibration::new(&by_metric, jitter))
 }
 

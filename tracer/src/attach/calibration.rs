@@ -82,6 +82,7 @@ impl Calibration {
         (sample.pid, sample.tid, sample.cpu) = (call.pid, call.tid, call.cpu);
         (sample.function, sample.period, sample.outcome) =
             (call.function, call.period, call.outcome);
+        (sample.parent, sample.is_phase) = (call.parent, call.is_phase != 0);
         if !matches!(call.outcome, Outcome::MEASURED | Outcome::IN_FLIGHT) {
             (sample.valid, sample.overhead) = (0, 0);
             return;

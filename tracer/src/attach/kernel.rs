@@ -5,12 +5,12 @@ use std::{
     os::fd::{AsFd, OwnedFd},
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use aya::maps::{MapData, RingBuf};
 use aya_obj::generated::bpf_map_type;
 use memmap2::{MmapOptions, MmapRaw};
 use rustix::time::{ClockId, clock_gettime};
-use tracer_common::{Call, Config, Gate, ProcessFlags, Shared, Thread, Truncated};
+use tracer_common::{Call, Config, Gate, MAX_COUNTERS, ProcessFlags, Shared, Thread, Truncated};
 
 use super::{
     counters::Counters,
@@ -44,6 +44,10 @@ pub struct Settings {
     pub budgeted: bool,
     /// Whether records carry their thread's name.
     pub thread_names: bool,
+    /// The counters that probes add to, which come after the perf events.
+    pub tallies: usize,
+    /// Whether calls are split into phases.
+    pub phases: bool,
 }
 
 /// A ring that the kernel writes and user space reads.
@@ -53,6 +57,7 @@ pub type Ring = RingBuf<MapData>;
 pub struct Kernel {
     /// The perf events that the programs read.
     pub counters: Counters,
+    pub(super) tallies: usize,
     /// Whether one link holds many probes. Otherwise each is a perf event, and slow to remove.
     pub multi_links: bool,
     loaded: Loaded,
@@ -69,6 +74,11 @@ impl Kernel {
             as u32;
         let ring_bytes =
             (ALL_RINGS_BYTES / cpus.next_power_of_two()).clamp(RING_BYTES / 8, RING_BYTES);
+        let all_counters = counters.len() + settings.tallies;
+        ensure!(
+            all_counters <= MAX_COUNTERS,
+            "the events and counts make {all_counters} counters, and a trace takes {MAX_COUNTERS}; split them over two runs"
+        );
         let faults = counters
             .events()
             .enumerate()
@@ -76,10 +86,12 @@ impl Kernel {
         let config = Config {
             namespace_device: settings.namespace.map_or(0, |it| it.device),
             namespace_inode: settings.namespace.map_or(0, |it| it.inode),
-            counters: counters.len() as u32,
+            counters: all_counters as u32,
+            events: counters.len() as u32,
+            phases: settings.phases.into(),
             cpus,
             fault_counters: faults.map(|(index, _)| 1 << index).sum(),
-            records_per_wakeup: ring_bytes / 8 / Call::size_with(counters.len()) as u32,
+            records_per_wakeup: ring_bytes / 8 / Call::size_with(all_counters) as u32,
             thread_names: settings.thread_names.into(),
             budgeted: settings.budgeted.into(),
             switch_states: preflight::tells_preemption().into(),
@@ -107,6 +119,7 @@ impl Kernel {
         let _tracepoints = tracepoints.collect::<Result<_>>()?;
         let kernel = Self {
             counters,
+            tallies: settings.tallies,
             multi_links,
             loaded,
             shared,

@@ -57,7 +57,10 @@ impl SiteTable {
             "these functions need {} probes, and a trace takes {MAX_SITES}; name fewer",
             merged.len(),
         );
-        let placed = merged.into_iter().map(|(address, (site, users))| {
+        let placed = merged.into_iter().map(|(address, (mut site, users))| {
+            // The tallies come after the perf events.
+            [site.tallies, site.sums] = [site.tallies, site.sums]
+                .map(|bits| bits.unbounded_shl(kernel.counters.len() as u32));
             let (object, offset) = image
                 .locate(address)
                 .context("a site lies outside all code")?;

@@ -27,6 +27,9 @@ pub struct Arguments {
     /// Explain each step on standard error
     #[arg(short, long, global = true)]
     pub(super) verbose: bool,
+    /// Print how long each phase of set-up and tear-down took
+    #[arg(long, global = true)]
+    pub(super) timings: bool,
 }
 
 #[derive(Debug, Subcommand)]
@@ -176,6 +179,7 @@ impl Lookup {
             wanted,
             excluded: self.excluded,
             debug: DebugSearch::new(self.debug_folders),
+            ..Names::default()
         }
     }
 }
@@ -237,6 +241,15 @@ pub struct Trace {
     pub functions: Vec<Pattern>,
     #[command(flatten)]
     pub lookup: Lookup,
+    /// Break each function's cost down by its direct callees
+    #[arg(long)]
+    pub callees: bool,
+    /// Count the calls of this function inside each traced call; repeatable
+    #[arg(long = "count", value_name = "NAME")]
+    pub counts: Vec<Pattern>,
+    /// Count the allocations inside each traced call, and their bytes
+    #[arg(long)]
+    pub allocs: bool,
     /// Trace child processes too
     #[arg(long)]
     pub follow_forks: bool,

@@ -35,6 +35,14 @@ pub fn main() -> ExitCode {
     };
     env_logger::Builder::new()
         .filter_level(level)
+        .filter_module(
+            crate::timing::TARGET,
+            if arguments.timings {
+                log::LevelFilter::Info
+            } else {
+                log::LevelFilter::Off
+            },
+        )
         .filter_module("aya", log::LevelFilter::Warn)
         .format(|out, record| writeln!(out, "tracer: {}", record.args()))
         .init();

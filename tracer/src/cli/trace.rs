@@ -19,7 +19,7 @@ use crate::{
     collect::{Ending, View},
     metric::Event,
     report::{self, plan::PlanReport},
-    trace::{self, Limits, Request, Target},
+    trace::{self, Inside, Limits, Names, Request, Target},
 };
 
 pub fn attach(arguments: Attach) -> Result<u8> {
@@ -59,7 +59,14 @@ fn trace(target: Target, budget: Budget, arguments: Trace) -> Result<u8> {
     };
     let request = Request {
         target,
-        names: arguments.lookup.of(arguments.functions),
+        names: Names {
+            inside: Inside {
+                callees: arguments.callees,
+                counts: arguments.counts,
+                allocations: arguments.allocs,
+            },
+            ..arguments.lookup.of(arguments.functions)
+        },
         follow_forks: arguments.follow_forks,
         thread_names,
         events,

@@ -3,9 +3,11 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
+use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
 
 use super::{
+    portion::Portion,
     row::Row,
     sink::Sink,
     update::{FunctionInfo, Setup, Summary, Update},
@@ -45,6 +47,8 @@ pub struct Collector {
     /// The latest state of the whole trace.
     pub summary: Summary,
     rows: Vec<Row>,
+    /// The functions that have run inside each.
+    children: FxHashMap<u16, FxHashSet<u16>>,
     groups: BTreeMap<(u16, u64), (Group, Row)>,
 }
 
@@ -86,8 +90,16 @@ impl Collector {
             return;
         }
         let (metrics, plots) = (self.setup.metrics.len(), self.view.plots);
+        if sample.parent != 0 && self.view.split.is_none() {
+            self.children
+                .entry(sample.parent)
+                .or_default()
+                .insert(sample.function);
+        }
         match self.view.split {
             None => self.row_mut(sample.function).add(sample, metrics, plots),
+            // A phase does not know its call's caller, and may end on another CPU.
+            Some(Split::Caller | Split::Cpu) if sample.is_phase => {}
             Some(split) => self.split_row(split, sample).add(sample, metrics, plots),
         }
     }
@@ -147,6 +159,24 @@ impl Collector {
             Update::Note(note) => self.notes.push(note),
             Update::Summary(summary) => self.summary = summary,
         }
+    }
+
+    /// The calls that ran inside those of `function`: their function, its row, and whether they are
+    /// from windows.
+    pub fn children_of(
+        &self,
+        function: u16,
+    ) -> impl Iterator<Item = (&FunctionInfo, &Row, bool, &Portion)> {
+        self.children
+            .get(&function)
+            .into_iter()
+            .flatten()
+            .filter_map(|id| Some((self.functions.get(id)?, &self.rows[usize::from(*id)])))
+            .flat_map(move |(info, row)| {
+                row.nested()
+                    .filter(move |(parent, ..)| *parent == function)
+                    .map(move |(_, is_sampled, calls)| (info, row, is_sampled, calls))
+            })
     }
 
     /// The rows of one of `functions`: its plain one, and then its groups.

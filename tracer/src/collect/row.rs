@@ -1,13 +1,14 @@
 //! All that is kept of one function's calls.
 
-use std::collections::HashMap;
+use rustc_hash::FxHashMap;
 
 use tracer_common::Outcome;
 
 use super::{
-    distribution::{Distribution, Mixture},
+    distribution::Mixture,
     estimate::Estimate,
     plots::Plots,
+    portion::Portion,
     tail::{Bands, SLOWEST},
     update::Period,
 };
@@ -31,15 +32,12 @@ pub struct Running {
 /// The calls that were traced in one way: all of them, or in windows.
 #[derive(Clone, Debug, Default)]
 struct Stratum {
-    by_outcome: [u64; 5],
-    metrics: Vec<Option<Distribution>>,
+    all: Portion,
     bands: Bands,
-}
-
-impl Stratum {
-    fn calls(&self) -> u64 {
-        self.by_outcome.iter().sum()
-    }
+    /// Those that ran inside another traced call, by its function.
+    nested: FxHashMap<u16, Portion>,
+    /// The calls that they made, by the callee's id among the places.
+    phases: FxHashMap<u32, Portion>,
 }
 
 /// One function's calls.
@@ -48,7 +46,7 @@ pub struct Row {
     exact: Stratum,
     sampled: Stratum,
     /// Calls in windows, by period and thread, until their period's weights are known.
-    unweighed: HashMap<(u16, u32), u64>,
+    unweighed: FxHashMap<(u16, u32), u64>,
     /// What the weighed ones stand for.
     weighed: Estimate,
     /// The target's work in periods whose windows met some of it, and in the others.
@@ -69,27 +67,31 @@ impl Row {
         let stratum = if sample.period == 0 {
             &mut self.exact
         } else {
+            &mut self.sampled
+        };
+        if sample.is_phase {
+            return stratum
+                .phases
+                .entry(sample.caller)
+                .or_default()
+                .add(sample, metrics);
+        }
+        if sample.period != 0 {
             *self
                 .unweighed
                 .entry((sample.period, sample.tid))
                 .or_default() += 1;
-            &mut self.sampled
-        };
-        stratum.by_outcome[usize::from(sample.outcome.0)] += 1;
+        }
+        if sample.parent != 0 {
+            stratum
+                .nested
+                .entry(sample.parent)
+                .or_default()
+                .add(sample, metrics);
+        }
+        stratum.all.add(sample, metrics);
         match sample.outcome {
             Outcome::MEASURED => {
-                if stratum.metrics.is_empty() {
-                    stratum.metrics.resize(metrics, None);
-                }
-                for (metric, distribution) in stratum.metrics.iter_mut().enumerate() {
-                    match (sample.value(metric), distribution) {
-                        (Some(value), Some(distribution)) => distribution.add(value),
-                        (Some(value), distribution) => {
-                            *distribution = Some(Distribution::of(value))
-                        }
-                        (None, _) => {}
-                    }
-                }
                 self.overhead += u128::from(sample.overhead);
                 stratum.bands.add(sample, metrics);
                 if plots {
@@ -138,21 +140,26 @@ impl Row {
     /// The calls that ended in this way.
     pub fn count(&self, outcome: Outcome) -> u64 {
         [&self.exact, &self.sampled]
-            .map(|it| it.by_outcome[usize::from(outcome.0)])
+            .map(|it| it.all.count(outcome))
             .iter()
             .sum()
     }
 
+    /// The calls that left a record.
+    pub fn seen(&self) -> u64 {
+        self.exact.all.calls() + self.sampled.all.calls()
+    }
+
     /// Whether the budget ever took its probes off while the target worked.
     pub fn was_sampled(&self) -> bool {
-        self.sampled.calls() > 0 || self.work_sampled + self.work_unseen > 0
+        self.sampled.all.calls() > 0 || self.work_sampled + self.work_unseen > 0
     }
 
     /// The calls while it was sampled.
     fn while_sampled(&self) -> Estimate {
         let mut calls = self.weighed;
         calls += Estimate::exactly(self.unweighed.values().sum::<u64>() as f64);
-        let seen = self.sampled.calls() as f64;
+        let seen = self.sampled.all.calls() as f64;
         // Two standard errors of a count.
         let chance = 2.0 / seen.max(4.0).sqrt();
         calls.low = (calls.low * (1.0 - chance)).max(seen);
@@ -170,17 +177,18 @@ impl Row {
     /// All calls, seen or not.
     pub fn total(&self) -> Estimate {
         let mut total = self.while_sampled();
-        total += Estimate::exactly(self.exact.calls() as f64);
+        total += Estimate::exactly(self.exact.all.calls() as f64);
         total
     }
 
-    fn sampled_weight(&self) -> f64 {
-        self.while_sampled().best / self.sampled.calls().max(1) as f64
+    /// The calls that one call in a window stands for.
+    pub fn sampled_weight(&self) -> f64 {
+        self.while_sampled().best / self.sampled.all.calls().max(1) as f64
     }
 
     /// The calls that those which outlasted their probes stand for.
     pub fn cut_off_weight(&self) -> f64 {
-        let of = |stratum: &Stratum| stratum.by_outcome[usize::from(Outcome::CUT_OFF.0)] as f64;
+        let of = |stratum: &Stratum| stratum.all.count(Outcome::CUT_OFF) as f64;
         of(&self.exact) + of(&self.sampled) * self.sampled_weight()
     }
 
@@ -190,9 +198,29 @@ impl Row {
         Mixture(
             parts
                 .into_iter()
-                .filter_map(|(weight, it)| Some((weight, it.metrics.get(metric)?.as_ref()?)))
+                .filter_map(|(weight, it)| Some((weight, it.all.distribution(metric)?)))
                 .collect(),
         )
+    }
+
+    /// The calls that its calls made, by the callee's id, each with the calls that it stands for.
+    pub fn phases(&self) -> impl Iterator<Item = (u32, f64, &Portion)> {
+        let strata = [(1.0, &self.exact), (self.sampled_weight(), &self.sampled)];
+        strata.into_iter().flat_map(|(weight, it)| {
+            it.phases
+                .iter()
+                .map(move |(&callee, calls)| (callee, weight, calls))
+        })
+    }
+
+    /// Its calls inside other traced ones, by their function, each with whether it is from windows.
+    pub fn nested(&self) -> impl Iterator<Item = (u16, bool, &Portion)> {
+        let strata = [(false, &self.exact), (true, &self.sampled)];
+        strata.into_iter().flat_map(|(is_sampled, it)| {
+            it.nested
+                .iter()
+                .map(move |(&parent, calls)| (parent, is_sampled, calls))
+        })
     }
 
     /// Its calls by wall time, each kind with the calls that one of them stands for.

@@ -50,6 +50,14 @@ pub struct Metric {
 }
 
 impl Metric {
+    /// One that probes count.
+    pub fn tally(name: String) -> Self {
+        Self {
+            name,
+            unit: Unit::Count,
+        }
+    }
+
     /// The built-in metrics, then one for each event.
     pub fn all<'a>(events: impl IntoIterator<Item = &'a Event>) -> Vec<Self> {
         let built_in = BUILT_IN.iter().enumerate().map(|(index, name)| Self {

@@ -114,7 +114,7 @@ pub struct Instruction {
     pub probe: Option<HitKind>,
     /// It takes about a cycle, and reaches no memory other than `near_stack`.
     pub light: bool,
-    /// It is a no-op or a trap, as compilers put between blocks.
+    /// It is a no-op or a trap, as compilers put between and before blocks.
     pub padding: bool,
     /// The place that it accesses or whose address it takes, if relative to one of the two pointers.
     pub near_stack: Option<Relative>,

@@ -9,6 +9,7 @@ mod code;
 mod entry;
 mod exit;
 mod explore;
+mod inside;
 mod instruction;
 mod planner;
 mod policy;
@@ -16,9 +17,9 @@ mod probe;
 #[cfg(test)]
 mod tests;
 
-pub use arch::describe;
+pub use arch::{describe, plt_slot};
 pub use body::Refusal;
 pub use code::Code;
 pub use planner::{Plan, Planner};
 pub use policy::Policy;
-pub use probe::{Position, Probe, Role, Why};
+pub use probe::{Position, Probe, Role, Tally, Why};

@@ -14,9 +14,10 @@ use super::{
     code::Code,
     entry,
     exit::Exits,
+    inside,
     instruction::{Flow, Relative},
     policy::Policy,
-    probe::{Position, Probe, Role, Why},
+    probe::{Position, Probe, Role, Tally, Why},
 };
 use crate::resolve::{Entry, EntryKind, Function};
 
@@ -78,39 +79,7 @@ impl<'a> Planner<'a> {
 
     /// The plan for a function with these entries.
     pub fn plan(&mut self, entries: &[Entry]) -> Result<Plan, Refusal> {
-        let is_own = |transfer: &Transfer| {
-            entries
-                .iter()
-                .find(|entry| Some(entry.address) == transfer.callee.address)
-        };
-        let mut bodies = Vec::new();
-        let mut repeats = Vec::new();
-        for entry in entries {
-            let body = self.bodies.at(entry.address)?;
-            let only_forwards = body.returns().next().is_none()
-                && body.calls.is_empty()
-                && matches!(&body.tail_calls[..], [tail] if is_own(tail).is_some());
-            if entry.kind == EntryKind::Thunk && only_forwards {
-                continue;
-            }
-            for tail in body.tail_calls.iter().filter(|tail| is_own(tail).is_some()) {
-                repeats.extend(Exits::of(&body).for_jump(tail.edge)?);
-            }
-            // A call from one clone to another is recursion. One to a part, or from a thunk, is not.
-            for call in &body.calls {
-                if is_own(call).is_some_and(|callee| {
-                    callee.kind == EntryKind::Part && callee.address != entry.address
-                        || entry.kind == EntryKind::Thunk
-                }) {
-                    let instruction = &body.nodes[call.edge.from].instruction;
-                    let slot = Relative::STACK.plus(arch::PUSHED_BY_CALL);
-                    let at = Position::new(instruction, None, slot, 0, Why::Emulated);
-                    repeats.push(at.ok_or(Refusal::NoExitSite)?);
-                }
-            }
-            bodies.push(body);
-        }
-
+        let (bodies, repeats) = self.ways_in(entries)?;
         let mut plan = Plan::default();
         for body in &bodies {
             let by_return = repeats
@@ -133,6 +102,108 @@ impl<'a> Planner<'a> {
             at,
         }));
         Ok(plan)
+    }
+
+    /// The sites around the callees of a function whose plan has no return probe.
+    pub fn phases(&mut self, entries: &[Entry]) -> Result<Vec<Probe>, Refusal> {
+        let (bodies, _) = self.ways_in(entries)?;
+        Ok(bodies
+            .iter()
+            .flat_map(|body| inside::phases(self.bodies.code, body))
+            .collect())
+    }
+
+    /// The sites that count each call of a function once.
+    pub fn count(&mut self, entries: &[Entry], tally: Tally) -> Result<Vec<Probe>, Refusal> {
+        let (bodies, mut repeats) = self.ways_in(entries)?;
+        let mut probes = Vec::new();
+        for body in bodies {
+            let at = if tally.size.is_empty() {
+                self.arrival(body.entry())
+            } else {
+                inside::before_arguments(&body)
+            };
+            probes.push(Probe {
+                role: Role::Count(tally),
+                at: at?,
+            });
+            for &edge in &body.nodes[0].sources {
+                repeats.extend(Exits::of(&body).for_jump(edge)?);
+            }
+        }
+        Ok(probes
+            .into_iter()
+            .chain(repeats.into_iter().map(|at| Probe {
+                role: Role::Repeat,
+                at,
+            }))
+            .collect())
+    }
+
+    /// The sites that keep a call from the function at `address` to any of `counted` out of the count.
+    pub fn uncount(&mut self, address: u64, counted: &[u64]) -> Result<Vec<Probe>, Refusal> {
+        let body = self.bodies.at(address)?;
+        let is_counted = |it: &&Transfer| {
+            it.callee
+                .address
+                .is_some_and(|callee| counted.contains(&callee))
+        };
+        let repeats = repeats(
+            &body,
+            body.tail_calls.iter().filter(is_counted),
+            body.calls.iter().filter(is_counted),
+        )?;
+        Ok(repeats
+            .into_iter()
+            .map(|at| Probe {
+                role: Role::Repeat,
+                at,
+            })
+            .collect())
+    }
+
+    /// What the function at `address` calls, and what it jumps to.
+    pub fn callees(&mut self, address: u64) -> [Vec<u64>; 2] {
+        let Ok(body) = self.bodies.at(address) else {
+            return Default::default();
+        };
+        [&body.calls, &body.tail_calls]
+            .map(|all| all.iter().filter_map(|it| it.callee.address).collect())
+    }
+
+    /// The bodies in which a function's calls begin, and the sites that lead from one to another.
+    fn ways_in(&mut self, entries: &[Entry]) -> Result<(Vec<Rc<Body>>, Vec<Position>), Refusal> {
+        let own = |transfer: &Transfer| {
+            entries
+                .iter()
+                .find(|entry| Some(entry.address) == transfer.callee.address)
+        };
+        let (mut bodies, mut between) = (Vec::new(), Vec::new());
+        for entry in entries {
+            let body = self.bodies.at(entry.address)?;
+            let only_forwards = body.returns().next().is_none()
+                && body.calls.is_empty()
+                && matches!(&body.tail_calls[..], [tail] if own(tail).is_some());
+            if entry.kind == EntryKind::Thunk && only_forwards {
+                continue;
+            }
+            // A call from one clone to another is recursion. One to a part, or from a thunk, is not.
+            let continues = |callee: &Entry| {
+                callee.kind == EntryKind::Part && callee.address != entry.address
+                    || entry.kind == EntryKind::Thunk
+            };
+            let calls = body
+                .calls
+                .iter()
+                .filter(|call| own(call).is_some_and(continues));
+            between.extend(repeats(
+                &body,
+                body.tail_calls.iter().filter(|tail| own(tail).is_some()),
+                calls,
+            )?);
+            bodies.push(body);
+        }
+        Ok((bodies, between))
     }
 
     /// A probe that only notes that the function at `address` has been called.
@@ -304,4 +375,28 @@ impl<'a> Planner<'a> {
                     && jumps.into_iter().all(|&edge| exits.for_jump(edge).is_ok())
             })
     }
+}
+
+/// The sites that mark some of a body's jumps and calls as beginning no new call.
+fn repeats<'t>(
+    body: &Body,
+    jumps: impl Iterator<Item = &'t Transfer>,
+    calls: impl Iterator<Item = &'t Transfer>,
+) -> Result<Vec<Position>, Refusal> {
+    let mut sites = Vec::new();
+    for jump in jumps {
+        sites.extend(Exits::of(body).for_jump(jump.edge)?);
+    }
+    for call in calls {
+        let slot = Relative::STACK.plus(arch::PUSHED_BY_CALL);
+        let at = Position::new(
+            &body.nodes[call.edge.from].instruction,
+            None,
+            slot,
+            0,
+            Why::Emulated,
+        );
+        sites.push(at.ok_or(Refusal::NoExitSite)?);
+    }
+    Ok(sites)
 }

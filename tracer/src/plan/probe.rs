@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use tracer_common::{Arrive, HitKind, Leave, Site, SiteFlags, Step};
+use tracer_common::{Arrive, HitKind, Leave, Operand, Site, SiteFlags, Step};
 
 use super::{
     arch,
@@ -26,6 +26,10 @@ pub enum Why {
     Emulated,
     /// An emulated instruction before an epilogue.
     LeadsToExit,
+    /// Arguments are read, so nothing may come before it.
+    BeforeArguments,
+    /// A call, or the nearest place after one.
+    AroundCall,
     /// None leads to this exit.
     NoEmulatedExit,
 }
@@ -39,6 +43,8 @@ impl fmt::Display for Why {
             Self::PastStackCheck => "past the stack check, which can run twice",
             Self::Emulated => "the kernel emulates it",
             Self::LeadsToExit => "emulated, and only register moves follow",
+            Self::BeforeArguments => "before anything can change the arguments",
+            Self::AroundCall => "as near to the callee as is cheap",
             Self::NoEmulatedExit => "single-stepped: no emulated instruction leads here",
         })
     }
@@ -113,6 +119,17 @@ impl Position {
     }
 }
 
+/// What a counted call adds to, by the bits of the counters.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Tally {
+    /// One each.
+    pub calls: u16,
+    /// The product of the arguments in `size`.
+    pub bytes: u16,
+    /// The places of up to two arguments.
+    pub size: &'static [usize],
+}
+
 /// What a site is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
@@ -132,6 +149,12 @@ pub enum Role {
     Arrival,
     /// A jump or call to an entry of the same function, which begins no new call.
     Repeat,
+    /// The function calls another, which the operand finds.
+    Phase(Operand),
+    /// That one has returned.
+    PhaseEnd,
+    /// A call is only counted.
+    Count(Tally),
     /// The thread changes fibers.
     Switch,
     /// The list of loaded objects changes.
@@ -149,6 +172,9 @@ impl fmt::Display for Role {
             Self::Unfollowed => "unfollowed",
             Self::Arrival => "tail target",
             Self::Repeat => "same call",
+            Self::Phase(_) => "callee",
+            Self::PhaseEnd => "callee done",
+            Self::Count(_) => "count",
             Self::Switch => "fiber switch",
             Self::Loader => "loader",
         })
@@ -184,6 +210,21 @@ impl Probe {
             Role::TailCallAndReturn => (Arrive(0), Leave::HAND_OVER, SiteFlags::RETURNS_SLOT),
             Role::Unfollowed => (Arrive(0), Leave::UNFOLLOWED, SiteFlags(0)),
             Role::Repeat => (Arrive(0), Leave::REPEAT, SiteFlags(0)),
+            Role::Phase(callee) => {
+                (site.function, site.callee, site.phase_at) = (function, callee, self.at.step);
+                (Arrive(0), Leave(0), SiteFlags::BEGINS_PHASE)
+            }
+            Role::PhaseEnd => {
+                site.phase_at = self.at.step;
+                (Arrive(0), Leave(0), SiteFlags::ENDS_PHASE)
+            }
+            Role::Count(tally) => {
+                (site.tallies, site.sums) = (site.tallies | tally.calls, site.sums | tally.bytes);
+                for (factor, &index) in site.size.iter_mut().zip(tally.size) {
+                    *factor = arch::argument(index).unwrap_or_default();
+                }
+                (Arrive::COUNT, Leave(0), SiteFlags(0))
+            }
             Role::Switch => (Arrive(0), Leave(0), SiteFlags::SWITCH),
             Role::Loader => (Arrive(0), Leave(0), SiteFlags::LOADER),
         };

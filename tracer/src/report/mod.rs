@@ -4,6 +4,7 @@ mod derived;
 pub mod diff;
 pub mod export;
 pub mod html;
+pub mod inside;
 pub mod list;
 mod model;
 mod names;

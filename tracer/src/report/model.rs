@@ -7,6 +7,7 @@ use serde::Serialize;
 use tracer_common::Outcome;
 
 use super::derived;
+use super::inside::Breakdown;
 use super::tail::{SlowCall, Tail};
 use crate::{
     collect::{
@@ -102,6 +103,12 @@ pub struct FunctionReport {
     /// The slowest calls against the typical ones, if they are much slower.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tail: Option<Tail>,
+    /// Its cost by direct callee, under `--callees`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub callees: Option<Breakdown>,
+    /// Its cost by the traced functions that run inside it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub nested: Option<Breakdown>,
     /// The slowest calls, in order.
     pub slowest: Vec<SlowCall>,
     /// The calls in flight at the end, the oldest first.
@@ -311,6 +318,8 @@ impl FunctionReport {
                 (part.row.total().best + unrecorded(part) as f64) * 1e9
                     / part.collector.duration().max(1) as f64
             }),
+            callees: Breakdown::by_callee(row, &metrics),
+            nested: Breakdown::by_nesting(row, &metrics),
             tail: Tail::of(row, metrics.keys(), calls.measured, noise_floor),
             calls,
             sampling,
@@ -338,15 +347,23 @@ impl FunctionReport {
 
 impl Statistics {
     pub(super) fn of(row: &Merged, metric: &str, unit: Unit) -> Option<Self> {
-        let mixture = Some(row.mixture(metric)).filter(|it| it.samples() > 0)?;
-        // Calls that outlasted their probes rank above all that were measured.
-        let values = mixture.at_ranks(
-            PERCENTILES
-                .map(|it| it * (mixture.weight() + row.sum(|part| part.row.cut_off_weight()))),
-        );
-        let supported = |share: f64| {
-            !row.was_sampled() || mixture.effective_samples() * (1.0 - share) >= SUPPORT
-        };
+        let cut_off = row.sum(|part| part.row.cut_off_weight());
+        Self::of_mixture(&row.mixture(metric), unit, cut_off, row.was_sampled())
+    }
+
+    /// The calls that were `cut_off` outlasted their probes, and rank above all that were measured.
+    pub(super) fn of_mixture(
+        mixture: &Mixture,
+        unit: Unit,
+        cut_off: f64,
+        was_sampled: bool,
+    ) -> Option<Self> {
+        if mixture.samples() == 0 {
+            return None;
+        }
+        let values = mixture.at_ranks(PERCENTILES.map(|it| it * (mixture.weight() + cut_off)));
+        let supported =
+            |share: f64| !was_sampled || mixture.effective_samples() * (1.0 - share) >= SUPPORT;
         let [p50, p90, p99, p999] =
             std::array::from_fn(|at| values[at].filter(|_| supported(PERCENTILES[at])));
         Some(Self {

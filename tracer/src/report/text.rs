@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 
 use super::{
+    inside,
     model::{FunctionReport, Report, Statistics},
     names::{fit, labels, printable},
     units::{amount, count, counted, percent, time, value},
@@ -37,6 +38,14 @@ pub fn write(out: &mut dyn Write, report: &Report) -> io::Result<()> {
     {
         writeln!(out, "\n{label}")?;
         details(out, function)?;
+    }
+    for (index, [name, calls, inclusive, own]) in inside::tree(report).into_iter().enumerate() {
+        writeln!(
+            out,
+            "{}{:<68}{calls:>10}{inclusive:>11}{own:>11}",
+            if index == 0 { "\n" } else { "" },
+            fit(&name, 68)
+        )?;
     }
     if !silent.is_empty() {
         writeln!(out)?;
@@ -140,6 +149,7 @@ fn details(out: &mut dyn Write, function: &FunctionReport) -> io::Result<()> {
     }
     histogram(out, &function.histogram)?;
     tail(out, function)?;
+    inside::write_callees(out, function)?;
     caveats(function).try_for_each(|line| paragraph(out, "  ", &line))
 }
 

@@ -67,6 +67,11 @@ fn thunk_target(symbol: &str) -> Option<&str> {
     }
 }
 
+/// The name of a symbol's source function, as a person writes it.
+pub fn readable(symbol: &str) -> String {
+    Demangled::of(&origin(symbol).0).name
+}
+
 pub fn is_mangled(symbol: &str) -> bool {
     symbol.starts_with("_Z") || symbol.starts_with("_R")
 }

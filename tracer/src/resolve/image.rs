@@ -7,7 +7,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use object::elf::PT_LOAD;
 
-use super::demangle::{Demangled, origin};
+use super::demangle::readable;
 use super::frames::Extent;
 use super::loaded::{self, Loaded};
 use super::object::{Object, Objects};
@@ -128,7 +128,7 @@ impl Image {
             .map_or(address, |extent| extent.range.start);
         let (loaded, in_file) = self.place(start)?;
         Some(match self.name_at(start) {
-            Some(symbol) => Demangled::of(&origin(symbol).0).name,
+            Some(symbol) => readable(symbol),
             None => format!("{}:{in_file:#x}", loaded.object.name()),
         })
     }

@@ -31,6 +31,7 @@ mod tests;
 
 pub use self::binding::Slot;
 pub use self::debug_file::DebugSearch;
+pub use self::demangle::readable;
 pub use self::frames::Extent;
 pub use self::function::{Entry, EntryKind, Function};
 pub use self::image::Image;

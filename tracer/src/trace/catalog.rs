@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::{Result, bail, ensure};
 
-use super::{absence, fibers};
+use super::{absence, fibers, inside::Inside};
 use crate::{
     attach::FIRST_SPECIMEN,
     collect::FunctionInfo,
@@ -61,6 +61,8 @@ pub struct Names {
     pub excluded: Vec<Pattern>,
     /// Where the symbols of stripped objects are.
     pub debug: DebugSearch,
+    /// What to look at inside the calls.
+    pub inside: Inside,
 }
 
 impl Names {
@@ -111,13 +113,29 @@ impl Catalog {
         } else {
             self.find(&image)?
         };
-        let policy = Policy::of(process, &image, starting)?;
+        let inside = &self.names.inside;
+        let mut policy = Policy::of(process, &image, starting)?;
+        // Phases find their call by its slot, which a call under a return probe keeps to itself.
+        policy.return_probes &= !inside.callees;
         let mut planner = Planner::new(&image, policy, found.iter().map(|(_, function)| function));
         let mut functions = Vec::new();
         let mut yielding = Vec::new();
+        let tallies = if found.is_empty() {
+            Vec::new()
+        } else {
+            inside.plan_tallies(&image, &mut planner)?
+        };
         for (id, function) in &found {
             let plan = planner
                 .plan(&function.entries)
+                .and_then(|mut plan| {
+                    if inside.callees {
+                        plan.probes.extend(planner.phases(&function.entries)?);
+                    }
+                    // Each function needs them all, so the budget takes them off only with the last.
+                    plan.probes.extend(&tallies);
+                    Ok(plan)
+                })
                 .map_err(|refusal| refusal.to_string());
             let plan = plan.and_then(|plan| unchanged(process, &image, plan));
             let info = describe(&image, function, &plan);

@@ -7,6 +7,7 @@ mod children;
 mod deadman;
 mod family;
 mod fibers;
+mod inside;
 mod inventory;
 mod launch;
 mod outbox;
@@ -32,6 +33,7 @@ use self::{
 };
 pub use self::{
     catalog::{Layout, Names},
+    inside::Inside,
     inventory::{Source, list},
     launch::LaunchError,
     supervisor::Limits,
@@ -41,6 +43,7 @@ use crate::{
     collect::{Machine, Setup, Sink},
     metric::{Event, Metric},
     target::{Namespace, Process},
+    timing::timed,
 };
 
 /// What to trace.
@@ -125,18 +128,27 @@ pub fn run(request: &Request, observer: &mut impl Observer) -> Result<Option<Chi
         .iter()
         .try_for_each(|process| refuse_debugged(process))?;
     let namespace = common_namespace(pids)?;
+    let inside = &request.names.inside;
     let settings = Settings {
         namespace,
         budgeted: request.limits.budget.is_some(),
         thread_names: request.thread_names,
+        tallies: inside.tallies().len(),
+        phases: inside.callees,
     };
 
     let mut catalog = Catalog::new(&request.names);
     let (planned, kernel) = thread::scope(|scope| {
-        let kernel =
-            scope.spawn(|| Kernel::load(Counters::open(request.events.as_deref())?, settings));
+        let kernel = scope.spawn(|| {
+            let counters = timed("open the counters", || {
+                Counters::open(request.events.as_deref())
+            })?;
+            timed("load the BPF programs", || Kernel::load(counters, settings))
+        });
         (
-            plan_processes(&mut catalog, processes, false),
+            timed("find and plan the functions, meanwhile", || {
+                plan_processes(&mut catalog, processes, false)
+            }),
             kernel.join().expect("the thread does not panic"),
         )
     });
@@ -144,7 +156,9 @@ pub fn run(request: &Request, observer: &mut impl Observer) -> Result<Option<Chi
     require_probes(planned.iter().map(|(_, layout)| layout))?;
     let kernel = Arc::new(kernel?);
     let (mut table, mut closer) = (SiteTable::default(), Closer::default());
-    let calibration = attach::calibrate(&kernel, &mut table, &mut closer)?;
+    let calibration = timed("calibrate", || {
+        attach::calibrate(&kernel, &mut table, &mut closer)
+    })?;
     log::info!(
         "nanoseconds for each kind of hit: {:?}",
         calibration.hit_times()
@@ -153,7 +167,10 @@ pub fn run(request: &Request, observer: &mut impl Observer) -> Result<Option<Chi
         tracer: env!("CARGO_PKG_VERSION").into(),
         machine: Machine::this(),
         started_at: humantime::format_rfc3339_millis(SystemTime::now()).to_string(),
-        metrics: Metric::all(kernel.counters.events()),
+        metrics: Metric::all(kernel.counters.events())
+            .into_iter()
+            .chain(inside.tallies().into_iter().map(Metric::tally))
+            .collect(),
         unavailable: kernel.counters.unavailable.clone(),
         jitter: calibration.jitter,
         hit_times: calibration.hit_times(),
@@ -192,7 +209,8 @@ pub fn run(request: &Request, observer: &mut impl Observer) -> Result<Option<Chi
     if ids_differ {
         outbox.note("Thread ids are those of the target's own pid namespace.");
     }
-    let probes = Probes::new(kernel, outbox, table, closer, ids_differ);
+    let mut probes = Probes::new(kernel, outbox, table, closer, ids_differ);
+    probes.look_inside = inside.needs_probes();
     let (supervisor, remote) = Supervisor::new(
         probes,
         Family::new(catalog, origin, request.flags()),
@@ -202,10 +220,12 @@ pub fn run(request: &Request, observer: &mut impl Observer) -> Result<Option<Chi
     let read = reader.run(remote, inbox, || {
         thread = Some(thread::spawn(|| supervisor.run()))
     });
-    let read = read.and_then(|()| observer.finish());
+    let read = read.and_then(|()| timed("write the report", || observer.finish()));
     thread
         .map_or(Ok(()), |thread| {
-            thread.join().expect("the thread does not panic")
+            timed("wait for the kernel to let go", || {
+                thread.join().expect("the thread does not panic")
+            })
         })
         .and(read)?;
     if child.is_some() {

@@ -2,7 +2,11 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use crate::{collect::Update, resolve::Image};
+use crate::{
+    collect::Update,
+    plan::plt_slot,
+    resolve::{Image, readable},
+};
 
 /// The addresses that are remembered. Processes that come and go would otherwise add up.
 const MAX_REMEMBERED: usize = 1 << 16;
@@ -37,9 +41,9 @@ impl Places {
         self.images.extend(image.map(|image| (pid, image)));
     }
 
-    /// The id of the function that returns to `address`, and the update that names it if it is new.
+    /// The id of the function around `address`, and the update that names it if it is new.
     #[inline]
-    pub fn caller(&mut self, pid: u32, address: u64) -> (u32, Option<Update>) {
+    pub fn function_at(&mut self, pid: u32, address: u64) -> (u32, Option<Update>) {
         let (key, at) = ((pid, address), address as usize % RECENT);
         if self.recent[at].0 == key {
             return (self.recent[at].1, None);
@@ -55,11 +59,16 @@ impl Places {
 
     #[cold]
     fn look_up(&mut self, pid: u32, address: u64) -> (u32, Option<Update>) {
-        // A call can be its function's last instruction.
-        let name = self
-            .images
-            .get(&pid)
-            .and_then(|image| image.label(address.checked_sub(1)?));
+        let name = self.images.get(&pid).and_then(|image| {
+            let import = || {
+                image
+                    .slot(plt_slot(&**image, address).filter(|_| image.is_plt(address))?)?
+                    .name
+            };
+            import()
+                .map(|symbol| readable(&symbol))
+                .or_else(|| image.label(address))
+        });
         let (next, mut update) = (self.names.len() as u32 + 1, None);
         let id = name.map_or(0, |name| {
             *self.names.entry(name).or_insert_with_key(|name| {

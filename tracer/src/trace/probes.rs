@@ -43,6 +43,8 @@ pub struct Probes {
     pub closer: Closer,
     /// Whether the programs see other ids than the user does.
     pub ids_differ: bool,
+    /// Whether a call needs the probes inside it, so that no watchpoint can take it over.
+    pub look_inside: bool,
     functions: BTreeMap<u16, FunctionInfo>,
     table: SiteTable,
 }
@@ -63,6 +65,7 @@ impl Probes {
             sampled,
             closer,
             ids_differ,
+            look_inside: false,
             functions,
             table,
         }

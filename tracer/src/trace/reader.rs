@@ -28,6 +28,7 @@ use crate::{
     collect::Update,
     metric::Sample,
     resolve::{Image, Pattern},
+    timing::timed,
 };
 
 /// Rings that are too empty to wake the reader are emptied this often.
@@ -97,7 +98,7 @@ impl<'a, O: Observer> Reader<'a, O> {
             loop {
                 tokio::select! {
                     message = inbox.recv() => match message {
-                        Some(Message::Finished(matches)) => break self.finish(&matches),
+                        Some(Message::Finished(matches)) => break timed("read the last calls, and look for inlined copies", || self.finish(&matches)),
                         None => break self.drain(),
                         Some(message) => self.take(message)?,
                     },
@@ -164,7 +165,13 @@ impl<'a, O: Observer> Reader<'a, O> {
     #[inline]
     fn pass_on(&mut self, call: &Call, started: u64, sample: &mut Sample) -> Result<()> {
         self.calibration.correct(call, started, sample);
-        let (caller, name) = self.places.caller(call.pid, call.caller);
+        // A return address can lie past the end of its function.
+        let address = if sample.is_phase {
+            call.caller
+        } else {
+            call.caller.saturating_sub(1)
+        };
+        let (caller, name) = self.places.function_at(call.pid, address);
         if let Some(name) = name {
             self.observer.update(&name)?;
         }

@@ -47,7 +47,7 @@ impl Probes {
             }
             ThreadState::Running => false,
         };
-        popped || process.has_exited() || is_overwritten(process, frame)
+        popped || process.has_exited() || frame.is_phase == 0 && is_overwritten(process, frame)
     }
 
     /// Takes calls out of the kernel's table. Those that have not left are given `outcome`.

@@ -23,6 +23,7 @@ use super::{
 use crate::{
     attach::{Ring, now},
     collect::{Ending, Summary, Update},
+    timing::timed,
 };
 
 /// The longest time between two looks at the target, in nanoseconds.
@@ -130,7 +131,9 @@ impl Supervisor {
     }
 
     fn supervise(&mut self, deadman: &Deadman) -> Result<Ending> {
-        let mut changes = vec![self.family.begin(&mut self.probes)?];
+        let mut changes = vec![timed("put the probes on", || {
+            self.family.begin(&mut self.probes)
+        })?];
         if self.governor.is_some() {
             hurry();
         }
@@ -321,7 +324,7 @@ impl Supervisor {
 
     fn finish(&mut self, ending: Ending) {
         let duration = self.elapsed();
-        self.detach(Outcome::IN_FLIGHT);
+        timed("take the probes off", || self.detach(Outcome::IN_FLIGHT));
         self.family.let_go(&mut self.probes, self.started.is_some());
         self.summarise(duration, ending);
         self.probes

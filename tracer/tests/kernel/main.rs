@@ -14,6 +14,7 @@ mod doctor;
 mod endings;
 mod events;
 mod fibers;
+mod inside;
 mod metrics;
 mod names;
 mod neighbours;

@@ -1,6 +1,7 @@
 //! The target's registers, by their role.
 
 use aya_ebpf::{EbpfContext, cty::c_void, helpers::generated};
+use tracer_common::Operand;
 
 #[cfg(bpf_target_arch = "x86_64")]
 type Saved = aya_ebpf::bindings::pt_regs;
@@ -24,6 +25,23 @@ impl Registers {
     #[inline(always)]
     pub fn of(context: &impl EbpfContext) -> Self {
         Self(context.as_ptr().cast())
+    }
+
+    #[inline(always)]
+    pub fn value(self, operand: &Operand) -> u64 {
+        let Some(index) = operand.register.checked_sub(1) else {
+            return 0;
+        };
+        // The verifier allows no load from the context at a varying offset, but a helper may.
+        let saved = self.0.cast::<u64>().wrapping_add(index.into());
+        // SAFETY: the helper checks the address.
+        let register = unsafe { aya_ebpf::helpers::bpf_probe_read_kernel(saved) }.unwrap_or(0);
+        let sum = register.wrapping_add_signed(operand.offset.into());
+        if operand.is_address != 0 {
+            read_user(sum)
+        } else {
+            sum
+        }
     }
 
     #[inline(always)]

@@ -56,6 +56,12 @@ impl Place {
         (0..WAYS).map(move |way| Self::new(shared, bucket, way))
     }
 
+    /// The place of a frame with this tag.
+    #[inline(always)]
+    pub fn find(shared: &'static Shared, tag: u64) -> Option<Self> {
+        Self::all_for(shared, tag).find(|place| place.tag() == tag)
+    }
+
     #[inline(always)]
     pub fn tag(self) -> u64 {
         self.tag.get()
@@ -96,13 +102,31 @@ pub fn count_lost(shared: &Shared, function: u16) {
 }
 
 impl Hit {
+    /// Completes a claimed frame with its thread and that thread's totals.
+    #[inline(always)]
+    pub fn start(&mut self, frame: &mut Frame) {
+        (frame.thread, frame.pid, frame.tid) = (self.thread.born, self.thread.pid, self.thread.tid);
+        frame.handed_over = 0;
+        frame.read = threads::read(self.thread, self.moment, &mut frame.start).into();
+    }
+
     /// Records the end of a claimed frame, and frees it.
     #[inline(always)]
     pub fn finish(&mut self, place: Place, outcome: Outcome, skipped: u8) {
-        if let Some(frame) = place.frame()
-            && !self.record(frame, outcome, skipped)
-        {
-            count_lost(self.shared, frame.function);
+        if let Some(frame) = place.frame() {
+            if !self.record(frame, outcome, skipped) && frame.is_phase == 0 {
+                count_lost(self.shared, frame.function);
+            }
+            let thread = &mut *self.thread;
+            // Calls that share a slot end together, in any order, and the outermost decides.
+            if frame.is_phase == 0 && frame.thread == thread.born && frame.parent_slot != frame.slot
+            {
+                (
+                    thread.innermost,
+                    thread.innermost_tag,
+                    thread.innermost_slot,
+                ) = (frame.parent, frame.parent_tag, frame.parent_slot);
+            }
         }
         place.release(Tag::FREE);
         self.cost += budget::count(self.shared, self.thread, HitKind::RECORD);

@@ -1,8 +1,8 @@
 //! Does what the plan says at one site.
 
 use tracer_common::{
-    Arrive, Base, Cookie, Gate, HitKind, Leave, MAX_FUNCTIONS, NoticeKind, Outcome, Shared, Side,
-    Site, SiteFlags, Step, Tag,
+    Arrive, Base, Cookie, Frame, Gate, HitKind, Leave, MAX_FUNCTIONS, NoticeKind, Outcome, Shared,
+    Side, Site, SiteFlags, Step, Tag,
 };
 
 use crate::{
@@ -19,7 +19,7 @@ const GO_STACK_TOP: u64 = 8;
 
 /// The place of a return address.
 #[derive(Clone, Copy)]
-struct Slot {
+pub struct Slot {
     address: u64,
     /// The address or, in a goroutine, the distance from the top of its stack.
     position: u64,
@@ -28,7 +28,7 @@ struct Slot {
 
 impl Slot {
     #[inline(always)]
-    fn at(registers: Registers, site: &Site, step: &Step) -> Self {
+    pub fn at(registers: Registers, site: &Site, step: &Step) -> Self {
         let (stack, frame) = (registers.stack(), registers.frame());
         let base = if step.base == Base::FRAME {
             frame
@@ -59,7 +59,7 @@ impl Slot {
 
     /// The tag that all calls at this slot share.
     #[inline(always)]
-    fn tag(&self, hit: &Hit) -> u64 {
+    pub fn tag(&self, hit: &Hit) -> u64 {
         self.position.wrapping_mul(0x9e37_79b9_7f4a_7c15)
             ^ self.goroutine.wrapping_mul(0xc2b2_ae3d_27d4_eb4f)
             ^ hit.thread.address_space.wrapping_mul(0x1656_67b1_9e37_79f9)
@@ -141,7 +141,9 @@ pub fn at_site(registers: Registers) -> Option<()> {
     };
     if !returning {
         hit.note(site);
+        hit.end_phase(registers, site);
         hit.arrive(registers, site, side);
+        hit.begin_phase(registers, site);
     }
     hit.leave(registers, site, side);
     if hit.thread.step_page_mapped == 0
@@ -162,6 +164,7 @@ impl Hit {
                 self.shared.control.switches_seen.set(1);
             }
             self.thread.fiber_switched_at = self.moment.now;
+            self.thread.innermost = 0;
         }
         if site.flags.has(SiteFlags::LOADER) {
             processes::code_changed(NoticeKind::LOADER);
@@ -178,6 +181,9 @@ impl Hit {
         let repeats = self.thread.repeat == tag;
         if repeats {
             self.thread.repeat = 0;
+        }
+        if !repeats && side.arrive.has(Arrive::COUNT) {
+            self.count(registers, site);
         }
         let closed = site.flags.has(SiteFlags::RETURNS_OWN);
         let earlier = Selection::new(tag, site, side.arrive.has(Arrive::BARRIER), closed);
@@ -246,14 +252,43 @@ impl Hit {
             } else {
                 registers.caller(slot.address)
             };
-            frame.thread = self.thread.born;
-            (frame.pid, frame.tid) = (self.thread.pid, self.thread.tid);
+
             (frame.function, frame.period) = (site.function, period);
             (frame.entry, frame.skipped) = (site.kind, side.arrive_at.skipped);
-            frame.handed_over = 0;
-            frame.read = threads::read(self.thread, self.moment, &mut frame.start).into();
+            frame.is_phase = 0;
+            self.nest(frame, tag);
+            self.start(frame);
         }
         place.release(tag);
+    }
+
+    /// Makes a new call its thread's innermost, and notes in whose it began.
+    #[inline(always)]
+    fn nest(&mut self, frame: &mut Frame, tag: u64) {
+        let thread = &mut *self.thread;
+        // A goroutine's slots count from the top of its stack, and so grow inwards.
+        let is_inside = if frame.goroutine == 0 {
+            frame.slot <= thread.innermost_slot
+        } else {
+            frame.slot >= thread.innermost_slot
+        };
+        let is_nested = thread.innermost != 0
+            && is_inside
+            && Place::find(self.shared, thread.innermost_tag).is_some();
+        (frame.parent, frame.parent_tag, frame.parent_slot) = if is_nested {
+            (
+                thread.innermost,
+                thread.innermost_tag,
+                thread.innermost_slot,
+            )
+        } else {
+            (0, 0, 0)
+        };
+        (
+            thread.innermost,
+            thread.innermost_tag,
+            thread.innermost_slot,
+        ) = (frame.function, tag, frame.slot);
     }
 
     #[inline(always)]
@@ -280,6 +315,15 @@ impl Hit {
                 place.frame().into_iter().for_each(|it| it.handed_over = 1)
             });
         } else if leave.has(Leave::EXIT | Leave::UNFOLLOWED) {
+            // A tail call is the last phase.
+            self.finish_phase(
+                calls.slot,
+                if leave.has(Leave::EXIT) {
+                    Outcome::MEASURED
+                } else {
+                    Outcome::UNFOLLOWED
+                },
+            );
             let outcome = if leave.has(Leave::EXIT) {
                 Outcome::MEASURED
             } else {

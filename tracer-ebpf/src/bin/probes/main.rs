@@ -7,6 +7,7 @@ mod arch;
 mod budget;
 mod frames;
 mod hit;
+mod inside;
 mod maps;
 mod processes;
 mod threads;

@@ -92,14 +92,27 @@ pub fn config_address() -> *const Config {
     (&raw const CONFIG).cast()
 }
 
-/// Calls `each` with the index of every counter in use.
+/// Calls `each` with the index of every perf event in use.
 #[inline(always)]
 pub fn for_each_counter(mut each: impl FnMut(usize)) {
+    for counter in 0..MAX_COUNTERS {
+        if counter as u32 >= config!(events) {
+            break;
+        }
+        each(counter);
+    }
+}
+
+/// Likewise for the tallies, which come after them.
+#[inline(always)]
+pub fn for_each_tally(mut each: impl FnMut(usize)) {
     for counter in 0..MAX_COUNTERS {
         if counter as u32 >= config!(counters) {
             break;
         }
-        each(counter);
+        if counter as u32 >= config!(events) {
+            each(counter);
+        }
     }
 }
 

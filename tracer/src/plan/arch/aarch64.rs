@@ -5,7 +5,7 @@
 
 use std::ops::RangeInclusive;
 
-use tracer_common::HitKind;
+use tracer_common::{HitKind, Operand};
 use yaxpeax_arch::{Decoder, U8Reader};
 use yaxpeax_arm::armv8::a64::InstDecoder;
 
@@ -183,6 +183,31 @@ pub fn describe(code: &dyn Code, address: u64) -> String {
     InstDecoder::default()
         .decode(&mut reader)
         .map_or_else(|_| "(unknown)".into(), |it| it.to_string())
+}
+
+/// One of the first integer arguments of a call that is just beginning.
+pub fn argument(index: usize) -> Option<Operand> {
+    (index < 8).then(|| Operand {
+        register: index as u8 + 1,
+        ..Operand::default()
+    })
+}
+
+/// Where the call or the jump at `address` leads.
+pub fn callee(code: &dyn Code, address: u64) -> Option<Operand> {
+    const PROGRAM_COUNTER: u8 = 32;
+    let word = Word::at(code, address)?;
+    let (register, offset) = match flow(word, address) {
+        Flow::Call(Destination::Direct(target)) | Flow::Jump(Destination::Direct(target)) => {
+            (PROGRAM_COUNTER, target.wrapping_sub(address) as i32)
+        }
+        _ => (word.base() as u8, 0),
+    };
+    Some(Operand {
+        offset,
+        register: register + 1,
+        ..Operand::default()
+    })
 }
 
 /// The GOT entry through which the PLT stub at `address` jumps.

@@ -6,7 +6,7 @@ use iced_x86::{
     Code as Opcode, ConditionCode, Decoder, DecoderOptions, EncodingKind, FlowControl, Formatter,
     InstructionInfoFactory, IntelFormatter, Mnemonic, OpAccess, OpKind, Register,
 };
-use tracer_common::HitKind;
+use tracer_common::{HitKind, Operand};
 
 use crate::plan::{
     code::Code,
@@ -47,7 +47,10 @@ pub fn decode(code: &dyn Code, address: u64) -> Option<Instruction> {
         flow,
         probe: probe(&decoded, bytes, flow),
         light: is_cheap(&decoded) && only_stack && !decoded.has_lock_prefix(),
-        padding: matches!(decoded.mnemonic(), Mnemonic::Nop | Mnemonic::Int3) || bytes == [0, 0],
+        padding: matches!(
+            decoded.mnemonic(),
+            Mnemonic::Nop | Mnemonic::Int3 | Mnemonic::Endbr64
+        ) || bytes == [0, 0],
         near_stack,
         data,
         effect: effect(&decoded, flow, near_stack),
@@ -68,6 +71,59 @@ pub fn describe(code: &dyn Code, address: u64) -> String {
         formatter.format(&decoded, &mut text);
     }
     text
+}
+
+/// A register plus a constant, as the kernel saves it.
+fn saved(register: Register, offset: i64, is_address: bool) -> Option<Operand> {
+    use Register::{
+        R8, R9, R10, R11, R12, R13, R14, R15, RAX, RBP, RBX, RCX, RDI, RDX, RIP, RSI, RSP,
+    };
+    let order = [
+        R15, R14, R13, R12, RBP, RBX, R11, R10, R9, R8, RAX, RCX, RDX, RSI, RDI,
+    ];
+    let index = match register {
+        RIP => 16,
+        RSP => 19,
+        _ => order.iter().position(|it| *it == register)?,
+    };
+    Some(Operand {
+        offset: offset.try_into().ok()?,
+        register: index as u8 + 1,
+        is_address: is_address.into(),
+        padding: [0; 2],
+    })
+}
+
+/// One of the first integer arguments of a call that is just beginning.
+pub fn argument(index: usize) -> Option<Operand> {
+    saved(
+        *[Register::RDI, Register::RSI, Register::RDX, Register::RCX].get(index)?,
+        0,
+        false,
+    )
+}
+
+/// Where the call or the jump at `address` leads.
+pub fn callee(code: &dyn Code, address: u64) -> Option<Operand> {
+    let decoded = decode_raw(code, address)?;
+    let from_here = |target: u64, is_address| {
+        saved(
+            Register::RIP,
+            target.wrapping_sub(address) as i64,
+            is_address,
+        )
+    };
+    match decoded.op0_kind() {
+        OpKind::NearBranch64 => from_here(decoded.near_branch_target(), false),
+        OpKind::Register => saved(decoded.op0_register(), 0, false),
+        _ if decoded.is_ip_rel_memory_operand() => from_here(decoded.ip_rel_memory_address(), true),
+        _ if decoded.memory_index() != Register::None || decoded.has_segment_prefix() => None,
+        _ => saved(
+            decoded.memory_base(),
+            decoded.memory_displacement64() as i64,
+            true,
+        ),
+    }
 }
 
 /// The GOT entry through which the PLT stub at `address` jumps.

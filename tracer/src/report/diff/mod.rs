@@ -8,6 +8,7 @@ use indexmap::IndexMap;
 use serde::Serialize;
 
 pub use self::{blocks::Blocks, rule::Rule};
+use super::inside::Inner;
 use super::model::{FunctionReport, Report, SCHEMA, Statistics};
 use crate::{collect::FunctionInfo, metric::Unit};
 
@@ -46,6 +47,9 @@ pub struct FunctionDiff {
     pub calls: [u64; 2],
     /// By metric.
     pub metrics: IndexMap<String, MetricDiff>,
+    /// By callee, the wall time in one call of the function.
+    #[serde(skip_serializing_if = "IndexMap::is_empty")]
+    pub callees: IndexMap<String, Change>,
 }
 
 /// One metric in both.
@@ -137,10 +141,8 @@ impl Diff {
         let blocks = reports
             .each_ref()
             .map(|(_, blocks)| Vec::from_iter(blocks.iter().map(by_key)));
-        let change = |key: &Key, metric: &str, statistic: &str| {
-            let of = |functions: &IndexMap<Key, &FunctionReport>| {
-                figure(functions.get(key)?.metrics.get(metric)?, statistic)
-            };
+        let change = |key: &Key, figure: &dyn Fn(&FunctionReport) -> Option<f64>| {
+            let of = |functions: &IndexMap<Key, &FunctionReport>| figure(functions.get(key)?);
             let (base, new) = (of(&before)?, of(&after)?);
             let [a, b] = blocks
                 .each_ref()
@@ -148,15 +150,35 @@ impl Diff {
             let margin = a.zip(b).map(|(a, b)| {
                 STUDENT[(a.1.min(b.1) - 3).min(STUDENT.len() - 1)] * (a.0 + b.0).sqrt()
             });
-            // A block's maximum says little about the whole's.
-            let interval = margin
-                .filter(|_| statistic != "max")
-                .map(|margin| [new - base - margin, new - base + margin]);
             Some(Change {
                 base,
                 new,
-                interval,
+                interval: margin.map(|margin| [new - base - margin, new - base + margin]),
             })
+        };
+        let of_metric = |key: &Key, metric: &str, statistic: &str| {
+            let change = change(key, &|function| {
+                figure(function.metrics.get(metric)?, statistic)
+            })?;
+            // A block's maximum says little about the whole's.
+            Some(Change {
+                interval: change.interval.filter(|_| statistic != "max"),
+                ..change
+            })
+        };
+        let of_callee = |key: &Key, name: &String| {
+            let spent = |function: &FunctionReport| {
+                Some(
+                    function
+                        .callees
+                        .as_ref()?
+                        .parts
+                        .iter()
+                        .find(|it| it.name == *name)
+                        .map_or(0.0, Inner::wall_time),
+                )
+            };
+            Some((name.clone(), change(key, &spent)?))
         };
         let compare = |(key, function): (&Key, &&FunctionReport)| {
             let earlier = before.get(key)?;
@@ -167,12 +189,18 @@ impl Diff {
             let changes = |metric: &str| {
                 STATISTICS
                     .iter()
-                    .filter_map(|&it| Some((it, change(key, metric, it)?)))
+                    .filter_map(|&it| Some((it, of_metric(key, metric, it)?)))
                     .collect()
             };
             Some(FunctionDiff {
                 info: function.info.clone(),
                 base: earlier.info.clone(),
+                callees: [function, earlier]
+                    .into_iter()
+                    .flat_map(|it| &it.callees)
+                    .flat_map(|it| &it.parts)
+                    .filter_map(|it| of_callee(key, &it.name))
+                    .collect(),
                 calls: [
                     earlier.calls.estimated_total,
                     function.calls.estimated_total,

@@ -43,17 +43,27 @@ impl FunctionDiff {
     /// For each figure that is shown, its metric and then its statistic, both values, the change,
     /// its interval and the verdict.
     pub(in crate::report) fn lines(&self) -> impl Iterator<Item = (&str, [String; 6])> {
-        self.metrics.iter().flat_map(|(name, metric)| {
-            let changes = metric
+        let metrics = self.metrics.iter().flat_map(|(name, metric)| {
+            let shown = metric
                 .changes
                 .iter()
-                .filter(|(statistic, it)| SHOWN.contains(statistic) && it.base + it.new > 0.0);
-            changes.map(move |(&statistic, change)| {
-                let describe = |difference| change.describe(difference, metric.unit);
+                .filter(|(statistic, _)| SHOWN.contains(statistic));
+            shown.map(move |(&statistic, change)| (name, statistic, metric.unit, change))
+        });
+        let callees = self
+            .callees
+            .iter()
+            .filter(|(_, it)| it.is_significant() == Some(true));
+        let callees = callees.map(|(name, change)| (name, "part", Unit::Nanoseconds, change));
+        metrics
+            .chain(callees)
+            .filter(|(.., it)| it.base + it.new > 0.0)
+            .map(|(name, statistic, unit, change)| {
+                let describe = |difference| change.describe(difference, unit);
                 let interval = change
                     .interval
                     .map_or("-".into(), |ends| ends.map(describe).join(" to "));
-                let [base, new] = [change.base, change.new].map(|it| value(it, metric.unit));
+                let [base, new] = [change.base, change.new].map(|it| value(it, unit));
                 (
                     &**name,
                     [
@@ -66,7 +76,6 @@ impl FunctionDiff {
                     ],
                 )
             })
-        })
     }
 }
 

@@ -13,7 +13,8 @@ use self::chart::Chart;
 use super::{
     FunctionReport, Report,
     diff::{Blocks, Diff, FunctionDiff},
-    names::{labels, printable},
+    inside,
+    names::{fit, labels, printable},
     text,
     units::{count, value},
 };
@@ -53,6 +54,18 @@ fn row(name: &str, cells: impl IntoIterator<Item = impl Into<String>>) -> Vec<St
     [printable(name)]
         .into_iter()
         .chain(cells.into_iter().map(Into::into))
+        .collect()
+}
+
+/// Indentation must not collapse.
+fn table_of<const N: usize>(rows: Vec<[String; N]>) -> Table {
+    rows.into_iter()
+        .map(|cells| {
+            cells
+                .iter()
+                .map(|it| fit(it, 100).replace("  ", "\u{2003}"))
+                .collect()
+        })
         .collect()
 }
 
@@ -105,12 +118,18 @@ pub fn write(out: &mut dyn Write, report: &Report, collectors: &[Collector]) -> 
         .zip(labels(shown().map(|it| &it.info), LABEL_WIDTH))
         .enumerate()
         .map(section);
+    let nesting = Some(inside::tree(report)).filter(|rows| !rows.is_empty());
+    let nesting = nesting.map(|rows| Section {
+        title: "Nested calls".into(),
+        tables: vec![table_of(rows)],
+        ..Section::default()
+    });
     let notes = text::footnotes(report).into_iter().chain([machine]);
     Page {
         title: "tracer report",
         lines: text::heading(report).into(),
         legend: &[],
-        sections: sections.collect(),
+        sections: sections.chain(nesting).collect(),
         notes: notes.collect(),
     }
     .write(out, report.functions.len())
@@ -142,6 +161,13 @@ fn tables(function: &FunctionReport) -> Vec<Table> {
             .into_iter()
             .chain(function.slowest.iter().map(|call| vec![call.to_string()]))
             .collect(),
+    );
+    tables.extend(
+        function
+            .callees
+            .iter()
+            .flat_map(|it| it.tables(&function.metrics))
+            .map(table_of),
     );
     tables.retain(|table| table.len() > 1);
     tables

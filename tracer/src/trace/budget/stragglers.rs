@@ -28,7 +28,9 @@ impl Stragglers {
         running.retain(|call| {
             // A watchpoint belongs to one thread.
             let stays_on_thread = call.frame.closed != 0 || !probes.has_fibers();
-            let tid = probes.thread_of(&call.frame).filter(|_| stays_on_thread);
+            let tid = probes
+                .thread_of(&call.frame)
+                .filter(|_| stays_on_thread && !probes.look_inside);
             let watchpoint = tid.and_then(|tid| probes.kernel.watch(call, tid).ok());
             watchpoint
                 .map(|watchpoint| self.0.push((*call, watchpoint)))

@@ -1,0 +1,84 @@
+//! What happens inside a traced call: its phases, and the calls that are only counted.
+
+use tracer_common::{Outcome, Site, SiteFlags, Tag};
+
+use crate::{
+    arch::Registers,
+    frames::{Hit, Place},
+    hit::Slot,
+    maps::{config, for_each_tally},
+};
+
+/// Turns a slot's tag into that of its call's phase. No function's own tag differs in this bit.
+const PHASE: u64 = 1 << 20;
+
+impl Hit {
+    #[inline(always)]
+    pub fn count(&mut self, registers: Registers, site: &Site) {
+        if config!(counters) == config!(events) {
+            return;
+        }
+        let [each, times] = &site.size;
+        let size = registers.value(each).wrapping_mul(if times.register == 0 {
+            1
+        } else {
+            registers.value(times)
+        });
+        for_each_tally(|index| {
+            let amount =
+                u64::from(site.tallies >> index & 1) + u64::from(site.sums >> index & 1) * size;
+            let tally = &mut self.thread.counters[index].offset;
+            *tally = tally.wrapping_add(amount);
+        });
+    }
+
+    #[inline(always)]
+    pub fn end_phase(&mut self, registers: Registers, site: &Site) {
+        if config!(phases) != 0
+            && site
+                .flags
+                .has(SiteFlags::ENDS_PHASE | SiteFlags::BEGINS_PHASE)
+        {
+            let outcome = if site.flags.has(SiteFlags::ENDS_PHASE) {
+                Outcome::MEASURED
+            } else {
+                Outcome::UNWOUND
+            };
+            self.finish_phase(Slot::at(registers, site, &site.phase_at).tag(self), outcome);
+        }
+    }
+
+    /// Ends the phase of the call whose slot has this tag, if it is in one.
+    #[inline(always)]
+    pub fn finish_phase(&mut self, slot: u64, outcome: Outcome) {
+        if config!(phases) != 0
+            && let Some(place) = Place::find(self.shared, slot ^ PHASE)
+            && place.claim(slot ^ PHASE)
+        {
+            self.finish(place, outcome, 0);
+        }
+    }
+
+    /// A phase is traced only if its call is.
+    #[inline(always)]
+    pub fn begin_phase(&mut self, registers: Registers, site: &Site) -> Option<()> {
+        if config!(phases) == 0 || !site.flags.has(SiteFlags::BEGINS_PHASE) {
+            return None;
+        }
+        let tag = Slot::at(registers, site, &site.phase_at).tag(self);
+        let mut frames = Place::all_for(self.shared, tag)
+            .filter(|place| place.tag() == tag)
+            .filter_map(Place::frame);
+        let call = frames.find(|frame| frame.function == site.function)?;
+        let place = Place::all_for(self.shared, tag).find(|place| place.claim(Tag::FREE))?;
+        if let Some(frame) = place.frame() {
+            (frame.slot, frame.goroutine, frame.caller) =
+                (call.slot, call.goroutine, registers.value(&site.callee));
+            (frame.function, frame.period, frame.parent) = (call.function, call.period, 0);
+            (frame.entry, frame.skipped, frame.closed, frame.is_phase) = (site.kind, 0, 0, 1);
+            self.start(frame);
+        }
+        place.release(tag ^ PHASE);
+        Some(())
+    }
+}
