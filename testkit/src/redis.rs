@@ -1,6 +1,6 @@
 //! A throw-away Redis server on a socket of its own.
 
-use std::{fs, path::PathBuf, process::Command};
+use std::{ffi::OsStr, fs, path::PathBuf, process::Command};
 
 use anyhow::Result;
 use tempfile::TempDir;
@@ -16,9 +16,14 @@ pub struct Redis {
 impl Redis {
     /// Starts the server and waits until it listens.
     pub fn start() -> Result<Self> {
+        Self::start_from("redis-server")
+    }
+
+    /// The same with this executable.
+    pub fn start_from(program: impl AsRef<OsStr>) -> Result<Self> {
         let folder = TempDir::with_prefix("redis-")?;
         let process = Process::spawn(
-            Command::new("redis-server")
+            Command::new(program)
                 .args(["--port", "0", "--save", "", "--unixsocket", "socket"])
                 .current_dir(&folder),
         )?;

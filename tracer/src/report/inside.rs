@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     collect::{Collector, Merged, Mixture, Portion},
-    metric::{BUILT_IN, Unit, WALL_TIME},
+    metric::{BUILT_IN, SWITCHES, Unit, WALL_TIME},
 };
 
 const WALL: &str = BUILT_IN[WALL_TIME];
@@ -158,7 +158,7 @@ impl Breakdown {
         (!parts.is_empty() && !whole.is_empty()).then_some(Self { parts, own })
     }
 
-    /// For each metric that is not always zero, a heading and the rows of the parts that matter.
+    /// For each metric that says something of its own, a heading and the rows of the parts that matter.
     pub(super) fn tables(&self, whole: &IndexMap<String, Statistics>) -> Vec<Vec<[String; 6]>> {
         let table = |(metric, whole): (&String, &Statistics)| {
             let mut parts = Vec::from_iter(
@@ -172,7 +172,7 @@ impl Breakdown {
                 .take(MOST_LISTED)
                 .take_while(|(_, cost)| cost.share >= LEAST_SHARE)
                 .count();
-            let shown = |number: f64| value(number, whole.unit);
+            let shown = |number: f64| value((number * 1e4).round() / 1e4, whole.unit);
             let rows = parts[..listed].iter().filter_map(|(part, cost)| {
                 let each = cost.each.as_ref()?;
                 let (spread, p99) = (
@@ -222,12 +222,17 @@ impl Breakdown {
                 .collect()
         };
         // Mostly the CPU time is the wall time over again.
+        let is_the_schedulers = |metric: &str| BUILT_IN[SWITCHES..].contains(&metric);
         let repeats_wall =
             |it: &Statistics| it.unit == Unit::Nanoseconds && it.mean >= 0.95 * whole[WALL].mean;
         whole
             .iter()
             .filter(|(metric, it)| {
-                *metric == WALL || it.p90 != Some(0) && it.mean > 0.0 && !repeats_wall(it)
+                *metric == WALL
+                    || it.p90 != Some(0)
+                        && it.mean > 0.0
+                        && !repeats_wall(it)
+                        && !is_the_schedulers(metric)
             })
             .map(table)
             .collect()

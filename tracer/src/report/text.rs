@@ -194,8 +194,15 @@ fn caveats(function: &FunctionReport) -> impl Iterator<Item = String> {
     let callers = some_of(info.inlined_into.iter().map(|it| fit(it, 60)));
     let inlined = (!callers.is_empty())
         .then(|| format!("No probe sees the copies that are inlined into {callers}."));
+    let is_swamped = function
+        .metrics
+        .get("cpu-time")
+        .is_some_and(|it| it.mean < function.noise_floor_ns as f64)
+        && !function.below_noise_floor;
+    let swamped = is_swamped.then(|| "The probes inside it took far longer than its own work, which may add waiting for locks and CPUs.".into());
     running
         .chain(too_short)
+        .chain(swamped)
         .chain(info.refused.clone())
         .chain(inlined)
         .chain(info.notes.clone())

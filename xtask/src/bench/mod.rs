@@ -5,6 +5,7 @@
 mod caller;
 mod cases;
 mod machine;
+mod programs;
 mod section;
 mod statistics;
 mod tools;
@@ -40,6 +41,8 @@ pub enum Case {
     Startup,
     /// The size of recordings, and the time and memory of each form of report
     Replay,
+    /// What each tool adds to hot functions of real programs
+    Real,
     /// Memory over ten minutes of thread churn; runs only when named
     Endurance,
 }
@@ -56,6 +59,7 @@ impl Case {
             Self::Bystander => cases::bystander::measure(tracer),
             Self::Startup => cases::startup::measure(tracer),
             Self::Replay => cases::replay::measure(tracer),
+            Self::Real => cases::real::measure(tracer),
             Self::Endurance => cases::endurance::measure(tracer),
         }
     }

@@ -1,14 +1,14 @@
 //! The throughput that a target loses when its hottest function is traced with default settings.
 
-use std::fs;
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use tempfile::TempDir;
-use testkit::{CephLab, Fixture};
+use testkit::Fixture;
 
 use crate::bench::Section;
 use crate::bench::caller::Caller;
+use crate::bench::programs::{ceph_from, copy_into, library};
 use crate::bench::statistics::{median, percent};
 use crate::bench::tools::{Function, Tool};
 
@@ -73,10 +73,8 @@ pub fn measure(tracer: &Path) -> Result<Section> {
     )?;
 
     let folder = TempDir::new()?;
-    let installed = format!("/usr/lib/{}-linux-gnu/{ALLOCATOR}", std::env::consts::ARCH);
-    let file = folder.path().join(ALLOCATOR);
-    fs::copy(&installed, &file).with_context(|| format!("cannot copy {installed}"))?;
-    let lab = CephLab::up_with([("LD_LIBRARY_PATH", folder.path())])?;
+    let file = copy_into(folder.path(), library(ALLOCATOR))?;
+    let lab = ceph_from(folder.path())?;
     let function = Function {
         pid: lab.osd_pid(),
         file,

@@ -9,8 +9,9 @@ use std::time::Instant;
 use anyhow::{Context, Result};
 use serde_json::Value;
 use tempfile::TempDir;
-use testkit::{CephLab, Tracer};
+use testkit::Tracer;
 
+use crate::bench::programs::{ceph_from, copy_into};
 use crate::bench::statistics::median;
 use crate::bench::tools::{Function, peak_at_first_event};
 use crate::bench::{Section, machine};
@@ -80,10 +81,8 @@ fn seconds_to_list(tracer: &Path, functions: usize) -> Result<f64> {
 
 pub fn measure(tracer: &Path) -> Result<Section> {
     let folder = TempDir::new()?;
-    let file = folder.path().join("ceph-osd");
-    fs::copy(OSD, &file)?;
-    let path = format!("{}:{}", folder.path().display(), std::env::var("PATH")?);
-    let lab = CephLab::up_with([("PATH", Path::new(&path))])?;
+    let file = copy_into(folder.path(), OSD)?;
+    let lab = ceph_from(folder.path())?;
     let pid = lab.osd_pid();
     let ours = medians(|| attach(tracer, pid, &["queue_transactions"], false))?;
     let function = Function {

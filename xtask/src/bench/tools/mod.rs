@@ -25,6 +25,8 @@ pub enum Tool<'a> {
     Funclatency,
     /// With the usual script for a latency histogram.
     Bpftrace,
+    /// The same with probes on the `ret` instructions at these offsets, which no exception minds.
+    SafeBpftrace(&'a [u64]),
 }
 
 /// What a tool is pointed at.
@@ -39,7 +41,8 @@ pub struct Function<'a> {
 
 /// What a tool said of the calls.
 pub struct Claim {
-    calls: u64,
+    /// The calls that it timed.
+    pub calls: u64,
     /// The median time.
     pub median: Nanoseconds,
 }
@@ -67,7 +70,8 @@ impl Tool<'_> {
             Self::Tracer(binary) => tracer(binary, function, &["--max-overhead", "off"], work),
             Self::BudgetedTracer(binary) => tracer(binary, function, &[], work),
             Self::Funclatency => funclatency::trace(function, work),
-            Self::Bpftrace => bpftrace::trace(function, work),
+            Self::Bpftrace => bpftrace::trace(function, None, work),
+            Self::SafeBpftrace(returns) => bpftrace::trace(function, Some(returns), work),
         }
         .with_context(|| format!("{self} failed on {}", function.symbol))
     }
@@ -152,7 +156,7 @@ impl fmt::Display for Tool<'_> {
         f.write_str(match self {
             Self::Tracer(_) | Self::BudgetedTracer(_) => "tracer",
             Self::Funclatency => "funclatency",
-            Self::Bpftrace => "bpftrace",
+            Self::Bpftrace | Self::SafeBpftrace(_) => "bpftrace",
         })
     }
 }
