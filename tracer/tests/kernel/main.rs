@@ -15,6 +15,7 @@ mod endings;
 mod events;
 mod fibers;
 mod inside;
+mod manual;
 mod metrics;
 mod names;
 mod neighbours;

@@ -12,7 +12,7 @@ use testkit::Tracer;
 use crate::bench::Section;
 use crate::bench::programs::Program;
 use crate::bench::statistics::median;
-use crate::bench::tools::{Function, Tool};
+use crate::bench::tools::{Function, Tool, under_empty_program_at};
 use crate::shell::Run;
 
 const SEED: u64 = 1;
@@ -113,7 +113,7 @@ fn pick(tracer: &Path, program: &mut Program, file: &Path) -> Result<Vec<Picked>
     Ok(random.choose_multiple(hottest, PICKED))
 }
 
-/// The nanoseconds that tracer, funclatency and the safe bpftrace add to a call, and the calls in a round.
+/// The nanoseconds that tracer, funclatency and the safe peer add to a call, and the calls in a round.
 fn costs(
     tracer: &Path,
     program: &mut Program,
@@ -123,15 +123,14 @@ fn costs(
     let mut untraced = vec![program.round()?];
     let (ours, claim) =
         Tool::Tracer(tracer).during(function, || Ok(program.round()? + program.round()?))?;
-    let mut traced = [Some(ours / 2.0), None, None];
-    for (index, tool) in [(1, Tool::Funclatency), (2, Tool::SafeBpftrace(returns))] {
-        untraced.push(program.round()?);
-        let outcome = tool.during(function, || program.round());
-        traced[index] = outcome
-            .inspect_err(|error| eprintln!("xtask: {error:#}"))
-            .ok()
-            .map(|(time, _)| time);
-    }
+    untraced.push(program.round()?);
+    let usual = Tool::Funclatency
+        .during(function, || program.round())
+        .map(|(time, _)| time);
+    untraced.push(program.round()?);
+    let safe = under_empty_program_at(function, returns, || program.round());
+    let traced = [Ok(ours / 2.0), usual, safe]
+        .map(|time| time.inspect_err(|error| eprintln!("xtask: {error:#}")).ok());
     let (untraced, calls) = (median(untraced), claim.calls / 2);
     Ok((
         traced.map(|time| Some((time? - untraced) / calls as f64).filter(|cost| *cost > 0.0)),
@@ -145,9 +144,10 @@ pub fn measure(tracer: &Path) -> Result<Section> {
         format!(
             "Nanoseconds of the target's CPU time added to a call, over a fixed round of work with every call \
              traced. For each file, a seeded draw takes {PICKED} of the {HOTTEST} most called functions that have \
-             a `ret`, among up to {COUNTED} drawn symbols. libc and libstdc++ run in ceph-osd. \"Safe\" \
-             bpftrace probes the entry and each `ret`; funclatency's return probe kills a target that throws. \
-             A dash marks a tool that failed, or a cost that the noise hid."
+             a `ret`, among up to {COUNTED} drawn symbols. libc and libstdc++ run in ceph-osd. funclatency's \
+             return probe kills a target that throws. The safe way is a probe on the entry and on each `ret`. \
+             Debian's bpftrace refuses such offsets, so the safe peer is an empty BPF program there, which is the \
+             least that bpftrace could cost. A dash marks a tool that failed, or a cost that the noise hid."
         ),
         &[
             "Function",
@@ -155,7 +155,7 @@ pub fn measure(tracer: &Path) -> Result<Section> {
             "calls",
             "tracer",
             "funclatency",
-            "safe bpftrace",
+            "safe peer",
         ],
     );
     let mut log_ratios = [Vec::new(), Vec::new()];
@@ -205,7 +205,7 @@ pub fn measure(tracer: &Path) -> Result<Section> {
         )
     });
     section.goal(safe >= 2.0, format!(
-        "2x against the safe peer. By geometric mean, safe bpftrace costs {safe:.2}x as much as tracer ({second} \
+        "2x against the safe peer. By geometric mean, it costs {safe:.2}x as much as tracer ({second} \
          functions), and funclatency {usual:.2}x ({first})"
     ));
     Ok(section)

@@ -9,24 +9,15 @@ use serde_json::Value;
 use super::{Claim, Function, Nanoseconds, peer};
 use crate::bench::machine;
 
-/// With `returns`, the calls end at those offsets instead of in a return probe.
-fn command(function: &Function, returns: Option<&[u64]>) -> Command {
+fn command(function: &Function) -> Command {
     let (pid, function) = (
         function.pid,
         format!("{:?}:{}", function.file, function.symbol),
     );
-    let exits = returns.map_or(format!("uretprobe:{function}"), |offsets| {
-        Vec::from_iter(
-            offsets
-                .iter()
-                .map(|offset| format!("uprobe:{function}+{offset}")),
-        )
-        .join(", ")
-    });
     // bpftrace relays the first tick only once every probe is attached.
     let script = format!(
         r#"uprobe:{function} {{ @start[tid] = nsecs; }}
-           {exits} /@start[tid]/ {{
+           uretprobe:{function} /@start[tid]/ {{
                @ns = hist(nsecs - @start[tid]);
                delete(@start[tid]);
            }}
@@ -34,7 +25,6 @@ fn command(function: &Function, returns: Option<&[u64]>) -> Command {
     );
     let mut command = Command::new("bpftrace");
     command.args([
-        "--unsafe",
         "-f",
         "json",
         "-B",
@@ -56,15 +46,11 @@ pub fn peak_at_first_event(function: &Function) -> Result<(f64, f64)> {
             machine::megabytes(pid, "VmHWM").context("bpftrace has ended")?,
         ))
     };
-    Ok(peer::during(&mut command(function, None), "tick", measure)?.0)
+    Ok(peer::during(&mut command(function), "tick", measure)?.0)
 }
 
-pub fn trace<T>(
-    function: &Function,
-    returns: Option<&[u64]>,
-    work: impl FnOnce() -> Result<T>,
-) -> Result<(T, Claim)> {
-    let (result, output) = peer::during(&mut command(function, returns), "tick", |_| work())?;
+pub fn trace<T>(function: &Function, work: impl FnOnce() -> Result<T>) -> Result<(T, Claim)> {
+    let (result, output) = peer::during(&mut command(function), "tick", |_| work())?;
     let claim = output.lines().find_map(parse);
     Ok((
         result,

@@ -25,8 +25,6 @@ pub enum Tool<'a> {
     Funclatency,
     /// With the usual script for a latency histogram.
     Bpftrace,
-    /// The same with probes on the `ret` instructions at these offsets, which no exception minds.
-    SafeBpftrace(&'a [u64]),
 }
 
 /// What a tool is pointed at.
@@ -57,7 +55,7 @@ pub struct Nanoseconds {
 }
 
 pub use bpftrace::peak_at_first_event;
-pub use empty::time as time_under_empty_program;
+pub use empty::{on_offsets as under_empty_program_at, time as time_under_empty_program};
 
 impl Tool<'_> {
     /// Traces `function` while `work` runs.
@@ -70,8 +68,7 @@ impl Tool<'_> {
             Self::Tracer(binary) => tracer(binary, function, &["--max-overhead", "off"], work),
             Self::BudgetedTracer(binary) => tracer(binary, function, &[], work),
             Self::Funclatency => funclatency::trace(function, work),
-            Self::Bpftrace => bpftrace::trace(function, None, work),
-            Self::SafeBpftrace(returns) => bpftrace::trace(function, Some(returns), work),
+            Self::Bpftrace => bpftrace::trace(function, work),
         }
         .with_context(|| format!("{self} failed on {}", function.symbol))
     }
@@ -156,7 +153,7 @@ impl fmt::Display for Tool<'_> {
         f.write_str(match self {
             Self::Tracer(_) | Self::BudgetedTracer(_) => "tracer",
             Self::Funclatency => "funclatency",
-            Self::Bpftrace | Self::SafeBpftrace(_) => "bpftrace",
+            Self::Bpftrace => "bpftrace",
         })
     }
 }
