@@ -33,6 +33,12 @@ fn on_watchpoint(context: PerfEventContext) -> u32 {
     0
 }
 
+/// The kernel writes a sample out, with its copy of the stack, only if this returns nonzero.
+#[perf_event]
+fn on_sample(_: PerfEventContext) -> u32 {
+    maps::shared().is_some_and(processes::is_traced).into()
+}
+
 #[raw_tracepoint]
 fn sched_switch(context: RawTracePointContext) -> u32 {
     let is_runnable = maps::config!(switch_states) != 0

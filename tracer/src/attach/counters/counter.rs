@@ -138,7 +138,7 @@ pub fn move_to(cpus: impl Iterator<Item = u32>) -> bool {
     sched_setaffinity(None, &set).is_ok()
 }
 
-fn is_lack(error: &io::Error) -> bool {
+pub fn is_lack(error: &io::Error) -> bool {
     matches!(
         error.raw_os_error(),
         Some(libc::ENODEV | libc::ENOENT | libc::EOPNOTSUPP | libc::EINVAL)

@@ -23,8 +23,11 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use tracer_common::{Control, MAX_COUNTERS};
 
-pub(super) use self::counter::{breakpoint, move_to};
 use self::{counter::Counter, schedule::Schedule};
+pub(super) use self::{
+    counter::{attributes, breakpoint, is_lack, move_to},
+    lack::explain,
+};
 use super::{kernel::now, sys::Map};
 use crate::metric::{Event, Source};
 
