@@ -57,12 +57,22 @@ pub fn build(
     architecture.install_compilers()?;
     let name = architecture.name();
     let target = format!("{name}-unknown-linux-gnu");
+    let mut flags = vec!["-Ctarget-feature=+crt-static".to_owned()];
+    // Tests find their files by their paths, but what is shipped must not tell of this machine.
+    if profile == "release" {
+        let sysroot = Command::new("rustc").args(["--print", "sysroot"]).read()?;
+        flags.extend(
+            toolchain::remaps(Path::new(&sysroot))
+                .into_iter()
+                .chain(["-Cstrip=symbols".into()]),
+        );
+    }
     let mut cargo = shell::cargo();
     cargo
         .args(args)
         .args(["--profile", profile, "--target", &target, "--config"])
         .arg(format!("target.{target}.linker='{name}-linux-gnu-gcc'"))
-        .env("CARGO_ENCODED_RUSTFLAGS", "-Ctarget-feature=+crt-static");
+        .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"));
     if !has_standard_library(&target)? && !rustup_adds(&target) {
         toolchain::offer_source(&mut cargo)?;
         cargo.arg("-Zbuild-std");

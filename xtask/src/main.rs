@@ -4,6 +4,7 @@ mod artifact;
 mod bench;
 mod cross;
 mod demo;
+mod dist;
 mod ebpf;
 mod install;
 mod lint;
@@ -49,6 +50,8 @@ enum Task {
         #[arg(long, default_value_t = 1)]
         seed: u64,
     },
+    /// Make static executables and Debian packages for x86-64 and aarch64, in target/dist
+    Dist,
     /// Check formatting and lints, in the BPF programs too
     Lint,
     /// Trace a small storage-like workload and print the report
@@ -71,6 +74,7 @@ impl Task {
             Self::Test { filter } => test::run(filter.as_deref()),
             Self::TestVm { filter, guest } => vm::run(filter.as_deref(), guest.as_deref()),
             Self::Stress { cycles, seed } => test::stress(cycles, seed),
+            Self::Dist => dist::run(),
             Self::Lint => lint::run(),
             Self::Demo => demo::run(),
             Self::Bench { case } => bench::run(case),

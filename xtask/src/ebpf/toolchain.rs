@@ -73,22 +73,30 @@ pub fn install_linker() -> Result<()> {
 
 /// [`FLAGS`], and those that keep this machine's folders out of the objects.
 fn rustflags(sysroot: &Path) -> Vec<String> {
-    let cargo_home = env::var_os("CARGO_HOME")
-        .map(PathBuf::from)
-        .or_else(|| Some(env::home_dir()?.join(".cargo")));
-    // The last match wins, and a private sysroot lies inside the checkout.
-    let folders = [
-        (Some(shell::workspace()), "."),
-        (cargo_home.as_deref(), "cargo"),
-        (Some(sysroot), "rust"),
-    ];
-    let remaps = folders.into_iter().filter_map(|(folder, name)| {
-        Some(format!("--remap-path-prefix={}={name}", folder?.display()))
-    });
     FLAGS
         .iter()
         .map(|&flag| flag.to_owned())
-        .chain(remaps)
+        .chain(remaps(sysroot))
+        .collect()
+}
+
+/// The flags that keep this machine's folders, and its registries' names, out of what is built.
+pub fn remaps(sysroot: &Path) -> Vec<String> {
+    let cargo_home = env::var_os("CARGO_HOME")
+        .map(PathBuf::from)
+        .or_else(|| Some(env::home_dir()?.join(".cargo")))
+        .unwrap_or_default();
+    let registries = fs::read_dir(cargo_home.join("registry/src"))
+        .into_iter()
+        .flatten()
+        .flatten();
+    // The last match wins, and a private sysroot lies inside the checkout.
+    let folders = [(shell::workspace().to_owned(), ".")]
+        .into_iter()
+        .chain(registries.map(|it| (it.path(), "crates")))
+        .chain([(sysroot.to_owned(), "rust")]);
+    folders
+        .map(|(folder, name)| format!("--remap-path-prefix={}={name}", folder.display()))
         .collect()
 }
 
