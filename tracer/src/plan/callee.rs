@@ -5,6 +5,17 @@ use super::{arch, code::Code, instruction::Destination};
 /// C library routines that neither call back, nor unwind, nor look at their return address.
 const SELF_CONTAINED: &[&str] = &[
     "bcmp",
+    "clock_gettime",
+    "gettimeofday",
+    "memmem",
+    "rawmemchr",
+    "stpncpy",
+    "strchrnul",
+    "strcspn",
+    "strpbrk",
+    "strspn",
+    "strstr",
+    "wcslen",
     "memchr",
     "memcmp",
     "memcpy",

@@ -290,6 +290,38 @@ fn is_cheap(decoded: &Decoded) -> bool {
             | Xorps
             | Xorpd
             | Vzeroupper
+            | Cbw
+            | Cwde
+            | Shld
+            | Shrd
+            | Bt
+            | Bts
+            | Btr
+            | Btc
+            | Bsf
+            | Bsr
+            | Popcnt
+            | Lzcnt
+            | Tzcnt
+            | Mul
+            | Andps
+            | Andpd
+            | Pand
+            | Por
+            | Pcmpeqd
+            | Pshufd
+            | Shufps
+            | Shufpd
+            | Punpcklqdq
+            | Punpckldq
+            | Unpcklpd
+            | Movhlps
+            | Movlhps
+            | Movhps
+            | Ucomisd
+            | Comisd
+            | Ucomiss
+            | Comiss
     );
     let conditional_move = decoded.condition_code() != ConditionCode::None
         && decoded.flow_control() == FlowControl::Next;
@@ -300,11 +332,7 @@ fn is_cheap(decoded: &Decoded) -> bool {
 /// Other arithmetic that runs the same at any address and with the trap flag set.
 fn is_ordinary(decoded: &Decoded) -> bool {
     use Mnemonic::*;
-    registers(decoded).any(Register::is_xmm)
-        || matches!(
-            decoded.mnemonic(),
-            Mul | Div | Idiv | Bsf | Bsr | Bt | Popcnt | Lzcnt | Tzcnt
-        )
+    registers(decoded).any(Register::is_xmm) || matches!(decoded.mnemonic(), Div | Idiv)
 }
 
 fn registers(decoded: &Decoded) -> impl Iterator<Item = Register> {
