@@ -52,8 +52,7 @@ impl Program {
             "write",
             "-b",
             "4096",
-            "--max-objects",
-            "1000",
+            "--max-objects", "500",
             "--no-cleanup",
         ];
         Ok(Self {
@@ -68,8 +67,7 @@ impl Program {
         let server = Redis::start_from(&file)?;
         let load = [
             "-q",
-            "-n",
-            "5000",
+            "-n", "3000",
             "-P",
             "32",
             "-c",
@@ -101,7 +99,7 @@ impl Program {
         Ok(Self {
             pid: target.pid(),
             files: vec![file],
-            round: Box::new(move || (0..20).try_for_each(|_| target.work("calm").map(drop))),
+            round: Box::new(move || (0..10).try_for_each(|_| target.work("calm").map(drop))),
         })
     }
 

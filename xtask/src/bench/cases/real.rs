@@ -81,14 +81,14 @@ fn pick(tracer: &Path, program: &mut Program, file: &Path) -> Result<Vec<Picked>
             .iter()
             .map(|it| format!("--func={object}:{it}")),
     );
-    // A generous budget ranks them as well as no budget would, and far sooner.
+    // A budget ranks them as well as no budget would, and far sooner.
     let mut command = Command::new(tracer);
     command.args([
         "attach",
         "--format",
         "json",
         "--max-overhead",
-        "50%",
+        "10%",
         "--pid",
         &program.pid.to_string(),
     ]);
