@@ -1,7 +1,8 @@
 //! Per-call distributions of time and hardware counters from a running process.
 //!
 //! The modules are the path of the data, and each depends only on those before it:
-//! [`target`], [`resolve`], [`plan`], [`metric`], [`attach`], [`collect`], [`record`], [`report`].
+//! [`target`], [`resolve`], [`plan`], [`metric`], [`attach`], [`unwind`], [`collect`],
+//! [`record`], [`report`].
 //! [`trace`] drives them for a live process, [`doctor`] tries them on this machine, and
 //! [`cli`] is the command line.
 
@@ -17,3 +18,4 @@ pub mod resolve;
 pub mod target;
 mod timing;
 pub mod trace;
+pub mod unwind;

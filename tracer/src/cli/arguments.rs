@@ -15,7 +15,7 @@ use crate::{
     report::diff::Rule,
     resolve::{DebugSearch, Pattern},
     target::select,
-    trace::Names,
+    trace::{Names, Profiling},
 };
 
 /// Per-call distributions of time and hardware counters from a running process.
@@ -112,6 +112,9 @@ pub struct Report {
     /// The recordings
     #[arg(required = true, value_name = "FILE")]
     pub files: Vec<PathBuf>,
+    /// Show this function's instructions with their shares of the profile; repeatable
+    #[arg(long, value_name = "NAME")]
+    pub annotate: Vec<Pattern>,
     #[command(flatten)]
     pub excerpt: Excerpt,
     #[command(flatten)]
@@ -237,19 +240,28 @@ pub struct Run {
 #[derive(Debug, Args)]
 pub struct Trace {
     /// A function: bare, qualified, mangled, a glob, FILE:LINE or an address, with an optional `OBJECT:` in front; repeatable
-    #[arg(short, long = "func", value_name = "NAME", required = true)]
+    #[arg(short, long = "func", value_name = "NAME", required_unless_present_any = ["profile", "profile_event", "annotate"])]
     pub functions: Vec<Pattern>,
     #[command(flatten)]
     pub lookup: Lookup,
     /// Break each function's cost down by its direct callees
-    #[arg(long)]
+    #[arg(long, requires = "functions")]
     pub callees: bool,
     /// Count the calls of this function inside each traced call; repeatable
-    #[arg(long = "count", value_name = "NAME")]
+    #[arg(long = "count", value_name = "NAME", requires = "functions")]
     pub counts: Vec<Pattern>,
     /// Count the allocations inside each traced call, and their bytes
-    #[arg(long)]
+    #[arg(long, requires = "functions")]
     pub allocs: bool,
+    /// Sample the stacks inside the traced calls or, without --func, in the whole process
+    #[arg(long)]
+    profile: bool,
+    /// Profile by this event [default: cycles, or else cpu-clock]
+    #[arg(long, value_name = "EVENT")]
+    profile_event: Option<EventList>,
+    /// Profile, and show this function's instructions with their shares; repeatable
+    #[arg(long, value_name = "NAME")]
+    pub annotate: Vec<Pattern>,
     /// Trace child processes too
     #[arg(long)]
     pub follow_forks: bool,
@@ -277,10 +289,28 @@ pub struct Trace {
     #[command(flatten)]
     pub rows: Rows,
     #[command(flatten)]
-    pub output: Output<{ Format::WITH_HTML }>,
+    pub output: Output<{ Format::WITH_STACKS }>,
 }
 
 impl Trace {
+    /// What to profile by, if anything asks for a profile.
+    pub fn profiling(&self) -> Result<Option<Profiling>> {
+        let events = self.profile_event.as_ref().map(|it| &it.0);
+        ensure!(
+            events.is_none_or(|it| it.len() == 1),
+            "--profile-event takes one event, such as cpu-clock or cache-misses; `tracer list --events` shows them"
+        );
+        let is_wanted = self.profile || events.is_some() || !self.annotate.is_empty();
+        ensure!(
+            is_wanted || !matches!(self.output.format(), Format::Folded | Format::Pprof),
+            "this format is for profiles; add --profile"
+        );
+        Ok(is_wanted.then(|| Profiling {
+            event: events.map(|it| it[0].clone()),
+            annotate: self.annotate.clone(),
+        }))
+    }
+
     /// The length of the intervals whose calls are summed up by themselves.
     pub fn beat(&self) -> Option<Duration> {
         self.interval
@@ -320,6 +350,10 @@ pub enum Format {
     Json,
     /// One page with charts
     Html,
+    /// A profile's stacks, a line for each
+    Folded,
+    /// A profile for `go tool pprof`
+    Pprof,
     /// A row for each call
     Csv,
     /// A line of JSON for each call
@@ -332,6 +366,7 @@ pub enum Format {
 
 impl Format {
     const WITH_HTML: usize = Self::Html as usize + 1;
+    const WITH_STACKS: usize = Self::Pprof as usize + 1;
     const ALL: usize = Self::Hdr as usize + 1;
 
     fn first(count: usize) -> impl TypedValueParser<Value = Self> {

@@ -51,8 +51,9 @@ impl Live {
     pub fn open(arguments: &Trace, view: View, owns_terminal: bool) -> Result<Self> {
         let is_html = arguments.output.format() == Format::Html;
         ensure!(
-            !is_html || arguments.interval.is_none() && !arguments.dry_run,
-            "a page holds one report; leave out --interval and --dry-run, or choose another --format"
+            matches!(arguments.output.format(), Format::Text | Format::Json)
+                || arguments.interval.is_none() && !arguments.dry_run,
+            "this format holds one report; leave out --interval and --dry-run, or choose another --format"
         );
         let is_quiet = arguments.interval.is_none()
             && arguments.slower_than.is_none()
@@ -72,6 +73,7 @@ impl Live {
                 .map(|_| (Collector::new(view.clone()), Summary::default())),
             collector: Collector::new(View {
                 plots: is_html,
+                annotate: arguments.annotate.clone(),
                 ..view
             }),
             destination,
@@ -132,7 +134,7 @@ impl Live {
             return Ok(());
         };
         collector.summary = summary.since(&std::mem::replace(earlier, summary.clone()));
-        let report = Report::of([&*collector]);
+        let report = Report::with_profiles([&*collector]);
         self.listener
             .iter()
             .for_each(|listener| listener.add(collector, &report));
@@ -203,15 +205,21 @@ impl Observer for Live {
             counted(functions as u64, "function"),
             counted(probes as u64, "probe"),
         );
-        say(format_args!(
-            "attached to {functions} with {probes}; {until}"
-        ));
+        let what = match &self.collector.profile.sampled {
+            Some(sampled) if sampled.is_whole => {
+                format!("to all threads, sampling {}", sampled.event)
+            }
+            Some(sampled) => format!("to {functions} with {probes}, sampling {}", sampled.event),
+            None => format!("to {functions} with {probes}"),
+        };
+        say(format_args!("attached {what}; {until}"));
         Ok(())
     }
 
     fn finish(&mut self) -> Result<()> {
         self.screen = None;
-        if self.is_attached && !self.collector.functions.is_empty() {
+        let is_whole = (self.collector.profile.sampled.as_ref()).is_some_and(|it| it.is_whole);
+        if self.is_attached && (is_whole || !self.collector.functions.is_empty()) {
             self.destination
                 .write_report(std::slice::from_ref(&self.collector))?;
         }

@@ -13,7 +13,7 @@ use serde::Serialize;
 use super::arguments::{Format, Output};
 use crate::{
     collect::Collector,
-    report::{Report, SCHEMA, export::hdr, html, text},
+    report::{Report, SCHEMA, export::hdr, html, profile::export, text},
 };
 
 /// A file that is known to be writable, and keeps its contents until there is something to replace
@@ -152,11 +152,13 @@ impl Destination {
 
     /// Writes the report of some traces in a form that sums their calls up.
     pub fn write_report(&mut self, collectors: &[Collector]) -> Result<()> {
-        let report = Report::of(collectors);
+        let report = || Report::with_profiles(collectors);
         match self.format {
-            Format::Html => self.write_with(|out| Ok(html::write(out, &report, collectors)?)),
+            Format::Html => self.write_with(|out| Ok(html::write(out, &report(), collectors)?)),
+            Format::Folded => self.write_with(|out| export::folded(out, collectors)),
+            Format::Pprof => self.write_with(|out| export::pprof(out, collectors)),
             Format::Hdr => self.write_with(|out| hdr::write(out, collectors)),
-            _ => self.write(&report, text::write),
+            _ => self.write(&report(), text::write),
         }
     }
 

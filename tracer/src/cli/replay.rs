@@ -44,6 +44,7 @@ pub fn report(arguments: arguments::Report) -> Result<()> {
     let mut destination = Destination::open(&arguments.output, &arguments.files)?;
     let view = View {
         plots: destination.format == Format::Html,
+        annotate: arguments.annotate,
         ..arguments.excerpt.view()?
     };
     let form = match destination.format {

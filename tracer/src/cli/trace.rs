@@ -39,7 +39,7 @@ pub fn run(arguments: Run) -> Result<u8> {
 }
 
 fn trace(target: Target, budget: Budget, arguments: Trace) -> Result<u8> {
-    let view = View::from(arguments.rows.clone());
+    let (view, profiling) = (View::from(arguments.rows.clone()), arguments.profiling()?);
     let thread_names = view.needs_thread_names() || arguments.record.is_some();
     let mut live = Live::open(&arguments, view, matches!(target, Target::Processes(_)))?;
     let interval = arguments.beat();
@@ -65,10 +65,12 @@ fn trace(target: Target, budget: Budget, arguments: Trace) -> Result<u8> {
                 counts: arguments.counts,
                 allocations: arguments.allocs,
             },
+            unwinds: profiling.is_some(),
             ..arguments.lookup.of(arguments.functions)
         },
         follow_forks: arguments.follow_forks,
         thread_names,
+        profiling,
         events,
         limits,
     };

@@ -8,9 +8,10 @@ use serde::Serialize;
 
 use super::{
     portion::Portion,
+    profile::Profile,
     row::Row,
     sink::Sink,
-    update::{FunctionInfo, Setup, Summary, Update},
+    update::{FunctionInfo, Resident, Setup, Summary, Update},
     view::{Split, View},
 };
 use crate::metric::Sample;
@@ -46,6 +47,10 @@ pub struct Collector {
     pub notes: Vec<String>,
     /// The latest state of the whole trace.
     pub summary: Summary,
+    /// By function, the threads that were in it all along.
+    pub residents: BTreeMap<u16, Vec<Resident>>,
+    /// The samples of `--profile`.
+    pub profile: Profile,
     rows: Vec<Row>,
     /// The functions that have run inside each.
     children: FxHashMap<u16, FxHashSet<u16>>,
@@ -65,6 +70,7 @@ impl Collector {
     pub fn forget_calls(&mut self) {
         self.rows.fill_with(Row::default);
         self.groups.clear();
+        self.profile.forget_samples();
     }
 
     /// The nanoseconds of the trace that its view takes in.
@@ -141,6 +147,11 @@ impl Collector {
             Update::Inlined(id, callers) => {
                 self.functions.entry(id).or_default().inlined_into = callers
             }
+            Update::Residents(id, mut threads) => {
+                threads.retain(|it| self.view.admits_thread(it.tid, || (&it.thread).into()));
+                self.residents.insert(id, threads);
+            }
+            Update::Profile(update) => self.profile.apply(update, &self.view),
             Update::Place(id, name) => drop(self.places.insert(id, name)),
             Update::Period(period)
                 if self

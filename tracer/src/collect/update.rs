@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use tracer_common::Usage;
 
-use super::machine::Machine;
+use super::{machine::Machine, profile::ProfileUpdate};
 use crate::metric::Metric;
 
 /// What is known before the first call.
@@ -54,6 +54,21 @@ pub struct FunctionInfo {
     pub interposed_by: Option<String>,
     /// What a reader of its figures should know.
     pub notes: Vec<String>,
+}
+
+/// A thread that was inside a function from before a trace to its end, and its totals over the trace.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Resident {
+    /// Its id.
+    pub tid: u32,
+    /// Its name.
+    pub thread: String,
+    /// Its time on a CPU, where the kernel tells it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cpu_time_ns: Option<u64>,
+    /// Times that it left a CPU.
+    pub context_switches: u64,
 }
 
 /// A stretch of time in which one set of functions was traced only in windows.
@@ -171,10 +186,20 @@ pub enum Update {
     Inlined(u16, Vec<String>),
     /// The function that samples mean by this id as a caller.
     Place(u32, String),
+    /// These threads were in the function with this id all along.
+    Residents(u16, Vec<Resident>),
+    /// News of the profile.
+    Profile(ProfileUpdate),
     /// A sampling period is over.
     Period(Period),
     /// Something that a reader of the report should know.
     Note(String),
     /// The state of the whole trace.
     Summary(Summary),
+}
+
+impl From<ProfileUpdate> for Update {
+    fn from(update: ProfileUpdate) -> Self {
+        Self::Profile(update)
+    }
 }

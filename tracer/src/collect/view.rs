@@ -1,6 +1,6 @@
 //! Which calls count, and how they are split into rows.
 
-use std::ops::Range;
+use std::{borrow::Cow, ops::Range};
 
 use serde::Serialize;
 
@@ -52,6 +52,8 @@ pub struct View {
     pub functions: Vec<Pattern>,
     /// Only the calls that began in this span count, in nanoseconds since the start.
     pub span: Option<Range<u64>>,
+    /// The functions whose instructions are shown.
+    pub annotate: Vec<Pattern>,
 }
 
 impl View {
@@ -84,14 +86,23 @@ impl View {
     /// Whether a call of a function that counts does.
     #[inline]
     pub fn admits(&self, sample: &Sample) -> bool {
-        self.span
-            .as_ref()
-            .is_none_or(|span| span.contains(&sample.began))
-            && (!self.filters_threads()
-                || self.tids.contains(&sample.tid)
-                || self
-                    .thread_globs
-                    .iter()
-                    .any(|glob| glob_matches(glob, &sample.thread_name())))
+        self.admits_time(sample.began) && self.admits_thread(sample.tid, || sample.thread_name())
+    }
+
+    /// Whether a moment counts, in nanoseconds since the start.
+    #[inline]
+    pub fn admits_time(&self, time: u64) -> bool {
+        self.span.as_ref().is_none_or(|span| span.contains(&time))
+    }
+
+    /// Whether a thread counts.
+    #[inline]
+    pub fn admits_thread<'a>(&self, tid: u32, name: impl Fn() -> Cow<'a, str>) -> bool {
+        !self.filters_threads()
+            || self.tids.contains(&tid)
+            || self
+                .thread_globs
+                .iter()
+                .any(|glob| glob_matches(glob, &name()))
     }
 }

@@ -14,6 +14,7 @@ mod instruction;
 mod planner;
 mod policy;
 mod probe;
+mod reading;
 #[cfg(test)]
 mod tests;
 
@@ -23,3 +24,4 @@ pub use code::Code;
 pub use planner::{Plan, Planner};
 pub use policy::Policy;
 pub use probe::{Position, Probe, Role, Tally, Why};
+pub use reading::{Prologue, call_before, landings, listing};

@@ -20,6 +20,7 @@ const MAX_CHUNK: usize = 64 << 20;
 const SETUP: u32 = 1;
 const UPDATE: u32 = 2;
 const CALLS: u32 = 3;
+const PACKED_UPDATE: u32 = 4;
 
 /// What stands before each chunk's contents: its kind, its length and a checksum.
 fn chunk_header(kind: u32, contents: &[u8]) -> [u8; 12] {

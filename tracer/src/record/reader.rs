@@ -8,8 +8,11 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
+use flate2::read::DeflateDecoder;
 
-use super::{CALLS, MAGIC, MAX_CHUNK, SETUP, UPDATE, VERSION, calls::Unpacker, chunk_header};
+use super::{
+    CALLS, MAGIC, MAX_CHUNK, PACKED_UPDATE, SETUP, UPDATE, VERSION, calls::Unpacker, chunk_header,
+};
 use crate::{
     collect::{Ending, Setup, Sink, Summary, Update},
     metric::{BUILT_IN, MAX_METRICS, Sample},
@@ -127,7 +130,13 @@ impl<R: Read> Recording<R> {
             )
         };
         while let Some(kind) = self.next_chunk()? {
-            if kind == UPDATE {
+            if kind == PACKED_UPDATE {
+                let packed = std::mem::take(&mut self.chunk);
+                let mut json = DeflateDecoder::new(&packed[..]).take(MAX_CHUNK as u64);
+                json.read_to_end(&mut self.chunk)
+                    .with_context(|| damaged(&self.path))?;
+            }
+            if matches!(kind, UPDATE | PACKED_UPDATE) {
                 let update =
                     serde_json::from_slice(&self.chunk).with_context(|| damaged(&self.path))?;
                 sink.update(&update)?;

@@ -3,8 +3,9 @@
 use std::io::{self, Write};
 
 use anyhow::Result;
+use flate2::{Compression, write::DeflateEncoder};
 
-use super::{CALLS, MAGIC, SETUP, UPDATE, VERSION, calls::Packer, chunk_header};
+use super::{CALLS, MAGIC, PACKED_UPDATE, SETUP, UPDATE, VERSION, calls::Packer, chunk_header};
 use crate::{
     collect::{Setup, Sink, Update},
     metric::Sample,
@@ -61,6 +62,12 @@ impl<W: Write> Sink for Recorder<W> {
 
     fn update(&mut self, update: &Update) -> Result<()> {
         self.write_calls()?;
-        Ok(self.chunk(UPDATE, &serde_json::to_vec(update)?)?)
+        let json = serde_json::to_vec(update)?;
+        if !matches!(update, Update::Profile(_)) {
+            return Ok(self.chunk(UPDATE, &json)?);
+        }
+        let mut packed = DeflateEncoder::new(Vec::new(), Compression::new(2));
+        packed.write_all(&json)?;
+        Ok(self.chunk(PACKED_UPDATE, &packed.finish()?)?)
     }
 }

@@ -9,6 +9,7 @@ pub mod list;
 mod model;
 mod names;
 pub mod plan;
+pub mod profile;
 pub mod progress;
 pub mod tail;
 pub mod text;

@@ -8,10 +8,12 @@ use tracer_common::Outcome;
 
 use super::derived;
 use super::inside::Breakdown;
+use super::profile::{Annotation, ProfileReport};
 use super::tail::{SlowCall, Tail};
 use crate::{
     collect::{
-        Collector, Ending, FunctionInfo, Group, Merged, Mixture, Part, Row, Running, SLOWEST,
+        Collector, Ending, FunctionInfo, Group, Merged, Mixture, Part, Resident, Row, Running,
+        SLOWEST,
     },
     metric::{BUILT_IN, Unit, WALL_TIME},
 };
@@ -41,6 +43,12 @@ pub struct Report {
     pub overhead: Overhead,
     /// The rows, the one with the most time first.
     pub functions: Vec<FunctionReport>,
+    /// The call trees of `--profile`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub profiles: Vec<ProfileReport>,
+    /// The instructions of `--annotate`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub annotations: Vec<Annotation>,
     /// Each metric that could not be measured, and why.
     pub unavailable: IndexMap<String, String>,
     /// Context switches that the kernel did not tell of. The calls around one have only a wall time.
@@ -113,6 +121,9 @@ pub struct FunctionReport {
     pub slowest: Vec<SlowCall>,
     /// The calls in flight at the end, the oldest first.
     pub running: Vec<Running>,
+    /// The threads that were in it from before the trace to its end.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub already_running: Vec<Resident>,
 }
 
 /// Each call whose entry was seen is in one of the first four.
@@ -176,6 +187,19 @@ pub struct Statistics {
 }
 
 impl Report {
+    /// As [`Self::of`], and with the profiles, which take longer.
+    pub fn with_profiles<'a>(collectors: impl IntoIterator<Item = &'a Collector>) -> Self {
+        let collectors = Vec::from_iter(collectors);
+        let mut report = Self::of(collectors.iter().copied());
+        let (annotations, notes) = Annotation::all(&collectors);
+        report.notes.extend(notes);
+        Self {
+            profiles: ProfileReport::all(&collectors),
+            annotations,
+            ..report
+        }
+    }
+
     /// The figures of one or more traces together.
     pub fn of<'a>(collectors: impl IntoIterator<Item = &'a Collector>) -> Self {
         let collectors = Vec::from_iter(collectors);
@@ -233,7 +257,8 @@ impl Report {
             },
             unavailable: unavailable.filter(|(name, _)| !measured(name)).collect(),
             functions,
-
+            profiles: Vec::new(),
+            annotations: Vec::new(),
             missed_switches: all().map(|it| it.summary.missed_switches).sum(),
             notes: notes.into_iter().collect(),
         }
@@ -309,10 +334,16 @@ impl FunctionReport {
             row: first,
             ..
         } = row.parts[0];
+        let residents = row
+            .parts
+            .iter()
+            .filter_map(|it| it.collector.residents.get(&it.id));
+        let mut already_running = Vec::from_iter(residents.flatten().cloned());
+        already_running.sort_by_key(|it| Reverse(it.cpu_time_ns));
         Self {
             info: info.clone(),
             group: row.group.cloned(),
-            no_calls: (calls.seen() == 0 && info.refused.is_none())
+            no_calls: (calls.seen() == 0 && info.refused.is_none() && already_running.is_empty())
                 .then(|| why_no_calls(collector, info, first)),
             calls_per_second: row.sum(|part| {
                 (part.row.total().best + unrecorded(part) as f64) * 1e9
@@ -335,6 +366,7 @@ impl FunctionReport {
             histogram: octaves(&row.mixture(BUILT_IN[WALL_TIME])),
             slowest,
             running,
+            already_running,
         }
     }
 

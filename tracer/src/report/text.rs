@@ -57,6 +57,7 @@ pub fn write(out: &mut dyn Write, report: &Report) -> io::Result<()> {
         writeln!(out, "{}: {label}", verdict(function))?;
         caveats(function).try_for_each(|line| paragraph(out, "  ", &line))?;
     }
+    super::profile::text::write(out, report)?;
     let notes = footnotes(report);
     if !notes.is_empty() {
         writeln!(out)?;
@@ -98,6 +99,9 @@ pub(super) fn heading(report: &Report) -> [String; 2] {
 
 /// Why a function has no calls.
 fn verdict(function: &FunctionReport) -> String {
+    if !function.already_running.is_empty() {
+        return "already running".into();
+    }
     function
         .no_calls
         .as_ref()
@@ -188,6 +192,18 @@ fn caveats(function: &FunctionReport) -> impl Iterator<Item = String> {
             time(call.wall_time_ns as f64)
         )
     });
+    let residents = function.already_running.iter().take(LISTED).map(|it| {
+        let on_cpu = (it.cpu_time_ns).map_or(String::new(), |it| {
+            format!("{} on a CPU and ", time(it as f64))
+        });
+        let switches = count(it.context_switches);
+        format!(
+            "thread {} ({}): {on_cpu}{switches} context switches in the whole trace",
+            it.tid, it.thread
+        )
+    });
+    let others = (function.already_running.len().checked_sub(LISTED + 1))
+        .map(|it| format!("and {}", counted(it as u64 + 1, "more thread")));
     let too_short = function
         .below_noise_floor
         .then(|| "Under the noise floor: its times cannot be told from the probes' own.".into());
@@ -201,6 +217,8 @@ fn caveats(function: &FunctionReport) -> impl Iterator<Item = String> {
         && !function.below_noise_floor;
     let swamped = is_swamped.then(|| "The probes inside it took far longer than its own work, which may add waiting for locks and CPUs.".into());
     running
+        .chain(residents)
+        .chain(others)
         .chain(too_short)
         .chain(swamped)
         .chain(info.refused.clone())

@@ -14,9 +14,9 @@ const ADDRESS_SIZE: u8 = 8;
 
 /// The stack pointer, and how far above it the caller's frame is when a function is entered.
 #[cfg(target_arch = "x86_64")]
-const FRAME_AT_ENTRY: (Register, i64) = (gimli::X86_64::RSP, 8);
+pub const FRAME_AT_ENTRY: (Register, i64) = (gimli::X86_64::RSP, 8);
 #[cfg(target_arch = "aarch64")]
-const FRAME_AT_ENTRY: (Register, i64) = (gimli::AArch64::SP, 0);
+pub const FRAME_AT_ENTRY: (Register, i64) = (gimli::AArch64::SP, 0);
 
 type Bytes<'a> = EndianSlice<'a, LittleEndian>;
 
@@ -82,7 +82,7 @@ impl Frames {
     }
 
     /// The unwind entry around `address`, with what it takes to read its rules.
-    fn describe<'a>(
+    pub fn describe<'a>(
         &self,
         elf: &'a Elf,
         address: u64,

@@ -28,6 +28,7 @@ mod source;
 mod symbols;
 #[cfg(test)]
 mod tests;
+mod unwinding;
 
 pub use self::binding::Slot;
 pub use self::debug_file::DebugSearch;
@@ -38,3 +39,4 @@ pub use self::image::Image;
 pub use self::object::{Object, ObjectId, Objects};
 pub use self::pattern::{Pattern, PatternError, glob_matches};
 pub use self::source::{Effort, InlineFrame, Inlined, SourceLine};
+pub use self::unwinding::{Owner, Rule, Saved};

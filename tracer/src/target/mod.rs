@@ -4,6 +4,7 @@ mod namespace;
 pub mod select;
 #[cfg(test)]
 mod tests;
+mod threads;
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -18,7 +19,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{FileType, Mode, OFlags, ResolveFlags};
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 
-pub use self::namespace::Namespace;
+pub use self::{namespace::Namespace, threads::ThreadTotals};
 
 /// Names a file without opening it, so that neither a FIFO nor a device notices.
 const PATH_ONLY: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
@@ -32,6 +33,8 @@ pub enum ThreadState {
     Blocked {
         /// Its stack pointer.
         stack: u64,
+        /// The instruction with which it will go on.
+        address: u64,
     },
     /// It has ended.
     Gone,
@@ -133,9 +136,12 @@ impl Process {
             // The line ends in the stack pointer and the program counter, unless it is `running`.
             text => (text.ok())
                 .and_then(|text| {
-                    u64::from_str_radix(text.rsplit(' ').nth(1)?.strip_prefix("0x")?, 16).ok()
+                    let number = |it: &str| u64::from_str_radix(it.strip_prefix("0x")?, 16).ok();
+                    let mut last = text.trim_end().rsplit(' ').map(number);
+                    let (address, stack) = (last.next()??, last.next()??);
+                    Some(ThreadState::Blocked { stack, address })
                 })
-                .map_or(ThreadState::Running, |stack| ThreadState::Blocked { stack }),
+                .unwrap_or(ThreadState::Running),
         }
     }
 

@@ -63,6 +63,8 @@ pub struct Names {
     pub debug: DebugSearch,
     /// What to look at inside the calls.
     pub inside: Inside,
+    /// Whether stacks are unwound, which a return probe would cut short.
+    pub unwinds: bool,
 }
 
 impl Names {
@@ -116,7 +118,7 @@ impl Catalog {
         let inside = &self.names.inside;
         let mut policy = Policy::of(process, &image, starting)?;
         // Phases find their call by its slot, which a call under a return probe keeps to itself.
-        policy.return_probes &= !inside.callees;
+        policy.return_probes &= !inside.callees && !self.names.unwinds;
         let mut planner = Planner::new(&image, policy, found.iter().map(|(_, function)| function));
         let mut functions = Vec::new();
         let mut yielding = Vec::new();

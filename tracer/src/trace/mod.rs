@@ -13,7 +13,10 @@ mod launch;
 mod outbox;
 mod places;
 mod probes;
+mod profile;
 mod reader;
+mod residents;
+mod roster;
 mod settle;
 mod signals;
 mod supervisor;
@@ -28,6 +31,7 @@ use self::{
     family::{Family, Origin, refuse_debugged},
     outbox::Outbox,
     probes::Probes,
+    profile::Profiler,
     reader::Reader,
     supervisor::Supervisor,
 };
@@ -36,6 +40,7 @@ pub use self::{
     inside::Inside,
     inventory::{Source, list},
     launch::LaunchError,
+    profile::Profiling,
     supervisor::Limits,
 };
 use crate::{
@@ -68,6 +73,8 @@ pub struct Request {
     pub thread_names: bool,
     /// Which counters, unless the default ones.
     pub events: Option<Vec<Event>>,
+    /// How to profile, if at all.
+    pub profiling: Option<Profiling>,
     /// For how long and how heavily.
     pub limits: Limits,
 }
@@ -163,6 +170,23 @@ pub fn run(request: &Request, observer: &mut impl Observer) -> Result<Option<Chi
         "nanoseconds for each kind of hit: {:?}",
         calibration.hit_times()
     );
+    // Samples and probes each get half of the budget, if there are both.
+    let is_whole = request.names.wanted.is_empty();
+    let parts = if request.profiling.is_some() && !is_whole {
+        2.0
+    } else {
+        1.0
+    };
+    let limits = Limits {
+        budget: request.limits.budget.map(|it| it / parts),
+        ..request.limits
+    };
+    let profiler = request.profiling.as_ref().map(|it| {
+        timed("open the sampler", || {
+            Profiler::open(&kernel, it, limits.budget, is_whole)
+        })
+    });
+    let profiler = profiler.transpose()?;
     observer.setup(&Setup {
         tracer: env!("CARGO_PKG_VERSION").into(),
         machine: Machine::this(),
@@ -199,7 +223,7 @@ pub fn run(request: &Request, observer: &mut impl Observer) -> Result<Option<Chi
             (Origin::Attached(keyed.collect::<Result<_>>()?), None)
         }
     };
-    let reader = Reader::new(&kernel, calibration, observer)?;
+    let reader = Reader::new(&kernel, calibration, profiler, child.is_none(), observer)?;
     let (outbox, inbox) = Outbox::new();
     kernel
         .counters
@@ -214,7 +238,7 @@ pub fn run(request: &Request, observer: &mut impl Observer) -> Result<Option<Chi
     let (supervisor, remote) = Supervisor::new(
         probes,
         Family::new(catalog, origin, request.flags()),
-        request.limits,
+        limits,
     )?;
     let mut thread = None;
     let read = reader.run(remote, inbox, || {

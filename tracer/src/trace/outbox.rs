@@ -22,8 +22,10 @@ pub enum Message {
     Update(Box<Update>),
     /// A call that the supervisor took out of the kernel's table.
     Call(Box<Call>),
-    /// What the process with this id has loaded by now, unless it has gone.
-    Image(u32, Option<Arc<Image>>),
+    /// What the process with this id in records, and this pid, has loaded by now, unless it has gone.
+    Image(u32, u32, Option<Arc<Image>>),
+    /// These addresses of a process have probes.
+    Sites(Arc<Image>, Vec<u64>),
     /// The probes are coming off, and the rings hold all that they ever will. Each pattern comes
     /// with the ids of its functions.
     Finished(Vec<(Pattern, BTreeSet<u16>)>),

@@ -89,6 +89,15 @@ impl Probes {
             .filter(|_| !layout.image.is_loading())
             .map(|it| it.id())
             .collect();
+        for (id, info, _) in &layout.functions {
+            if !self.functions.contains_key(id) {
+                self.outbox.update(Update::Function(*id, info.clone()));
+                self.functions.insert(*id, info.clone());
+            }
+        }
+        let addresses = layout.probes().map(|(_, probe)| probe.at.address).collect();
+        self.outbox
+            .send(Message::Sites(Arc::clone(&layout.image), addresses));
         let hides_switches = layout.hides_switches;
         self.admit(
             key,
@@ -102,12 +111,6 @@ impl Probes {
             },
             flags,
         )?;
-        for (id, info, _) in &layout.functions {
-            if !self.functions.contains_key(id) {
-                self.outbox.update(Update::Function(*id, info.clone()));
-                self.functions.insert(*id, info.clone());
-            }
-        }
         Ok(())
     }
 
@@ -154,8 +157,11 @@ impl Probes {
         self.outbox
             .update(Update::Process(member.process.pid(), member.process.name()));
         if !member.image.is_loading() {
-            self.outbox
-                .send(Message::Image(key, Some(Arc::clone(&member.image))));
+            self.outbox.send(Message::Image(
+                key,
+                member.process.pid(),
+                Some(Arc::clone(&member.image)),
+            ));
         }
         if member.hides_switches {
             self.watch_switches(false);
@@ -171,7 +177,8 @@ impl Probes {
         self.kernel.unregister(key);
         if let Some(member) = self.members.remove(&key) {
             self.closer.close(member.steady);
-            self.outbox.send(Message::Image(key, None));
+            self.outbox
+                .send(Message::Image(key, member.process.pid(), None));
         }
     }
 

@@ -20,12 +20,15 @@ use super::{
     Observer, absence,
     outbox::Message,
     places::Places,
+    profile::Profiler,
+    residents::Census,
+    roster::Roster,
     signals::{catch_only_once, ending_signals, restore_signals},
     supervisor::{Order, Remote},
 };
 use crate::{
     attach::{Calibration, Kernel, Ring},
-    collect::Update,
+    collect::{Ending, FunctionInfo, Update},
     metric::Sample,
     resolve::{Image, Pattern},
     timing::timed,
@@ -45,12 +48,24 @@ pub struct Reader<'a, O> {
     /// The functions, by id.
     names: BTreeMap<u16, String>,
     called: Vec<bool>,
+    /// The functions that no call can have entered unseen, by id.
+    watched: BTreeMap<u16, FunctionInfo>,
+    /// Whether the target was running before the trace.
+    is_attached: bool,
+    census: Option<Census>,
+    profiler: Option<Profiler>,
     places: Places,
     logger: Option<aya_log::EbpfLogger<&'static dyn log::Log>>,
 }
 
 impl<'a, O: Observer> Reader<'a, O> {
-    pub fn new(kernel: &Kernel, calibration: Calibration, observer: &'a mut O) -> Result<Self> {
+    pub fn new(
+        kernel: &Kernel,
+        calibration: Calibration,
+        profiler: Option<Profiler>,
+        is_attached: bool,
+        observer: &'a mut O,
+    ) -> Result<Self> {
         let logger = log::log_enabled!(log::Level::Debug).then(|| kernel.logger());
         let logger = logger.and_then(|it| {
             it.inspect_err(|error| log::warn!("no log from BPF: {error:#}"))
@@ -65,6 +80,10 @@ impl<'a, O: Observer> Reader<'a, O> {
             places: Places::new(),
             names: BTreeMap::new(),
             called: vec![false; MAX_FUNCTIONS],
+            watched: BTreeMap::new(),
+            is_attached,
+            census: None,
+            profiler,
             logger,
         })
     }
@@ -81,8 +100,9 @@ impl<'a, O: Observer> Reader<'a, O> {
             .build()?;
         runtime.block_on(async {
             let (filling, stop) = (Arc::new(Notify::new()), Arc::new(Notify::new()));
-            for ring in &self.rings {
-                let ring = ring.as_fd().try_clone_to_owned()?;
+            let samples = self.profiler.iter().flat_map(|it| it.sampler.descriptors());
+            for ring in self.rings.iter().map(AsFd::as_fd).chain(samples) {
+                let ring = ring.try_clone_to_owned()?;
                 // SAFETY: an `OwnedFd` stays open and the same for as long as it is owned.
                 let ring = unsafe { AsyncFd::register_with_interest(ring, Interest::READABLE) }?;
                 tokio::spawn(announce_wakeups(ring, Arc::clone(&filling)));
@@ -116,6 +136,12 @@ impl<'a, O: Observer> Reader<'a, O> {
 
     fn finish(&mut self, matches: &[(Pattern, BTreeSet<u16>)]) -> Result<()> {
         self.drain()?;
+        self.find_residents()?;
+        if let Some(profiler) = &mut self.profiler {
+            timed("read the profile's debug information", || {
+                profiler.finish(self.observer)
+            })?;
+        }
         let was_called = |id: u16| self.called[usize::from(id)];
         let updates = self
             .first_image
@@ -127,6 +153,54 @@ impl<'a, O: Observer> Reader<'a, O> {
             .try_for_each(|update| self.observer.update(&update))
     }
 
+    fn find_residents(&mut self) -> Result<()> {
+        self.watched.retain(|&id, _| !self.called[usize::from(id)]);
+        let Some(census) = self.census.take().filter(|_| !self.watched.is_empty()) else {
+            return Ok(());
+        };
+        let mut roster = Roster::default();
+        self.watched
+            .iter()
+            .for_each(|(&id, info)| roster.add(id, info));
+        for (id, threads) in timed("look for functions on the stacks", || census.find(&roster)) {
+            self.called[usize::from(id)] = true;
+            self.observer.update(&Update::Residents(id, threads))?;
+        }
+        Ok(())
+    }
+
+    /// Takes note of news that is about to be passed on.
+    fn overhear(&mut self, update: &Update) -> Result<()> {
+        match update {
+            Update::Function(id, info) => {
+                self.names.insert(*id, info.name.clone());
+                if info.refused.is_none() && self.started.is_none() {
+                    self.watched.insert(*id, info.clone());
+                }
+                self.profiler
+                    .iter_mut()
+                    .for_each(|it| it.add_function(*id, info));
+            }
+            Update::Period(period) => period
+                .functions
+                .iter()
+                .for_each(|id| drop(self.watched.remove(id))),
+            Update::Summary(summary) => {
+                summary
+                    .lost
+                    .iter()
+                    .for_each(|(id, _)| drop(self.watched.remove(id)));
+                // The stacks are then no longer those of the traced program.
+                self.census.take_if(|_| summary.ending == Ending::Exec);
+                if let Some(profiler) = self.profiler.as_mut().filter(|_| self.started.is_some()) {
+                    profiler.flush(self.observer)?;
+                }
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
     fn take(&mut self, message: Message) -> Result<()> {
         match message {
             Message::Attached {
@@ -135,27 +209,40 @@ impl<'a, O: Observer> Reader<'a, O> {
                 probes,
             } => {
                 self.started = Some(started);
+                if let Some(profiler) = &mut self.profiler {
+                    profiler.start(started, self.observer)?;
+                }
+                if self.is_attached && !self.watched.is_empty() {
+                    self.census = Census::take(self.places.images.clone().into_iter().collect());
+                }
                 self.observer.attached(functions, probes)
             }
             Message::Update(update) => {
                 // A period is weighed by the calls that have come before it.
                 self.drain()?;
-                if let Update::Function(id, info) = &*update {
-                    self.names.insert(*id, info.name.clone());
-                }
+                self.overhear(&update)?;
                 self.observer.update(&update)
             }
             Message::Call(call) => {
                 let mut sample = Sample::default();
                 self.pass_on(&call, self.started.unwrap_or(0), &mut sample)
             }
-            Message::Image(pid, image) => {
+            Message::Sites(image, sites) => {
+                self.profiler
+                    .iter_mut()
+                    .for_each(|it| it.add_sites(&image, &sites));
+                Ok(())
+            }
+            Message::Image(key, pid, image) => {
                 // The records so far speak of the earlier code.
-                if self.places.images.contains_key(&pid) {
+                if self.places.images.contains_key(&key) {
                     self.drain()?;
                 }
                 self.first_image = self.first_image.take().or_else(|| image.clone());
-                self.places.replace_image(pid, image);
+                self.profiler
+                    .iter_mut()
+                    .for_each(|it| it.replace_image(key, pid, image.clone()));
+                self.places.replace_image(key, image);
                 Ok(())
             }
             Message::Finished(_) => Ok(()),
@@ -165,6 +252,9 @@ impl<'a, O: Observer> Reader<'a, O> {
     #[inline]
     fn pass_on(&mut self, call: &Call, started: u64, sample: &mut Sample) -> Result<()> {
         self.calibration.correct(call, started, sample);
+        if let Some(profiler) = &mut self.profiler {
+            profiler.claim(call, sample);
+        }
         // A return address can lie past the end of its function.
         let address = if sample.is_phase {
             call.caller
@@ -190,6 +280,7 @@ impl<'a, O: Observer> Reader<'a, O> {
         let (mut call, mut sample): (Call, _) = (bytemuck::Zeroable::zeroed(), Sample::default());
         let mut behind = true;
         while std::mem::take(&mut behind) {
+            self.profiler.iter_mut().for_each(Profiler::drain);
             for ring in 0..self.rings.len() {
                 let mut taken = 0;
                 let copy = |record: RingBufItem, call: &mut Call| {

@@ -42,7 +42,7 @@ impl Probes {
         let popped = match thread {
             _ if frame.closed == 0 && (frame.goroutine != 0 || self.has_fibers()) => false,
             ThreadState::Gone => true,
-            ThreadState::Blocked { stack } => {
+            ThreadState::Blocked { stack, .. } => {
                 (frame.slot + 8..frame.slot + STACK_REACH).contains(&stack)
             }
             ThreadState::Running => false,

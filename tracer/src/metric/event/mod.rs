@@ -87,6 +87,25 @@ impl Event {
             .expect("the defaults are spelled right")
     }
 
+    /// The CPU's cycles, in both modes.
+    pub fn cycles() -> Self {
+        Self::in_both_modes("cycles")
+    }
+
+    /// Time on a CPU, which every machine can sample.
+    pub fn clock() -> Self {
+        Self::in_both_modes("cpu-clock")
+    }
+
+    fn in_both_modes(name: &str) -> Self {
+        let mut events = Machine::this().events(name).expect("it is spelled right");
+        Self {
+            user: true,
+            kernel: true,
+            ..events.remove(0)
+        }
+    }
+
     /// The ways to open it on one CPU, the best first.
     pub fn encodings_on(&self, cpu: u32) -> impl Iterator<Item = &Encoding> {
         let covers = move |it: &&Encoding| it.cpus.as_ref().is_none_or(|all| all.contains(&cpu));

@@ -68,6 +68,9 @@ impl Sink for Blocks {
     }
 
     fn update(&mut self, update: &Update) -> Result<()> {
+        if let Update::Profile(_) = update {
+            return self.whole.update(update);
+        }
         self.each()
             .try_for_each(|collector| collector.update(update))
     }

@@ -10,6 +10,7 @@ use serde::Serialize;
 pub use self::{blocks::Blocks, rule::Rule};
 use super::inside::Inner;
 use super::model::{FunctionReport, Report, SCHEMA, Statistics};
+use super::profile::changes::ProfileDiff;
 use crate::{collect::FunctionInfo, metric::Unit};
 
 /// The statistics that are compared.
@@ -24,6 +25,9 @@ pub struct Diff {
     pub schema: u32,
     /// The functions that have calls in both.
     pub functions: Vec<FunctionDiff>,
+    /// The profiles that both have.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub profiles: Vec<ProfileDiff>,
     /// Those that have calls only in the base.
     pub only_in_base: Vec<String>,
     /// Those that have calls only in the new one.
@@ -235,6 +239,7 @@ impl Diff {
         Self {
             schema: SCHEMA,
             functions: after.iter().filter_map(compare).collect(),
+            profiles: ProfileDiff::all(&base.whole, &new.whole),
             only_in_base: only_in(&before, &after),
             only_in_new: only_in(&after, &before),
             notes: differences

@@ -119,6 +119,7 @@ pub fn write(out: &mut dyn Write, diff: &Diff) -> io::Result<()> {
         }
         writeln!(out)?;
     }
+    diff.profiles.iter().try_for_each(|it| it.write(out))?;
     diff.footnotes()
         .iter()
         .chain(&diff.failures)

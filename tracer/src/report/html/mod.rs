@@ -1,6 +1,7 @@
 //! A report or a comparison as one page, without scripts or anything from a network.
 
 mod chart;
+mod flame;
 
 use std::{
     collections::BTreeMap,
@@ -9,12 +10,13 @@ use std::{
 
 use askama::Template;
 
-use self::chart::Chart;
+use self::{chart::Chart, flame::Flame};
 use super::{
     FunctionReport, Report,
     diff::{Blocks, Diff, FunctionDiff},
     inside,
     names::{fit, labels, printable},
+    profile::text::{Row, SHOWN},
     text,
     units::{count, value},
 };
@@ -27,6 +29,7 @@ use crate::{
 const MAX_CHARTED: usize = 24;
 const MAX_SECTIONS: usize = 500;
 const LABEL_WIDTH: usize = 300;
+const LISTING_WIDTH: usize = 150;
 
 #[derive(Template)]
 #[template(path = "page.html")]
@@ -45,6 +48,9 @@ struct Section {
     lines: Vec<String>,
     tables: Vec<Table>,
     charts: Vec<Chart>,
+    flame: Flame,
+    /// Tables whose last column keeps its spaces.
+    listings: Vec<Vec<Row>>,
 }
 
 /// The first row is the heading, and the first cell of each row its name.
@@ -106,6 +112,7 @@ pub fn write(out: &mut dyn Write, report: &Report, collectors: &[Collector]) -> 
             lines: text::sentences(function),
             tables: tables(function),
             charts: row.map_or(Vec::new(), |row| charts(function, row)),
+            ..Section::default()
         }
     };
     let machine = collectors
@@ -129,10 +136,26 @@ pub fn write(out: &mut dyn Write, report: &Report, collectors: &[Collector]) -> 
         title: "tracer report",
         lines: text::heading(report).into(),
         legend: &[],
-        sections: sections.chain(nesting).collect(),
+        sections: sections.chain(nesting).chain(profiles(report)).collect(),
         notes: notes.collect(),
     }
     .write(out, report.functions.len())
+}
+
+fn profiles(report: &Report) -> impl Iterator<Item = Section> {
+    let profiles = report.profiles.iter().take(SHOWN).map(|it| Section {
+        title: it.title(),
+        lines: vec![it.sentence()],
+        flame: Flame::of(&it.tree),
+        listings: it.tables(LISTING_WIDTH),
+        ..Section::default()
+    });
+    profiles.chain(report.annotations.iter().take(SHOWN).map(|it| Section {
+        title: it.title(),
+        lines: vec![it.sentence()],
+        listings: it.tables(LISTING_WIDTH),
+        ..Section::default()
+    }))
 }
 
 fn tables(function: &FunctionReport) -> Vec<Table> {
@@ -258,17 +281,24 @@ pub fn write_diff(out: &mut dyn Write, diff: &Diff, sides: [&Blocks; 2]) -> io::
             } else {
                 Vec::new()
             },
+            ..Section::default()
         }
     };
     let sections = shown()
         .zip(labels(shown().map(|it| &it.info), LABEL_WIDTH))
         .enumerate()
         .map(section);
+    let profiles = diff.profiles.iter().take(SHOWN).map(|it| Section {
+        title: it.title(),
+        lines: vec![it.sentence()],
+        tables: vec![it.table().map(|(name, cells)| row(name, cells)).collect()],
+        ..Section::default()
+    });
     Page {
         title: "tracer diff",
         lines: diff.failures.clone(),
         legend: &["base", "new"],
-        sections: sections.collect(),
+        sections: sections.chain(profiles).collect(),
         notes: diff.footnotes(),
     }
     .write(out, diff.functions.len())
