@@ -20,6 +20,7 @@ mod metrics;
 mod names;
 mod neighbours;
 mod processes;
+mod profiles;
 mod recordings;
 mod recursion;
 mod run;

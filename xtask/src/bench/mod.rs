@@ -39,6 +39,8 @@ pub enum Case {
     Bystander,
     /// Time and memory to attach to ceph-osd, and to list a large binary
     Startup,
+    /// The wait for a profile of ceph-osd, and its size, against perf
+    Profile,
     /// The size of recordings, and the time and memory of each form of report
     Replay,
     /// What each tool adds to hot functions of real programs
@@ -58,6 +60,7 @@ impl Case {
             Self::Sampling => cases::sampling::measure(tracer),
             Self::Bystander => cases::bystander::measure(tracer),
             Self::Startup => cases::startup::measure(tracer),
+            Self::Profile => cases::profile::measure(tracer),
             Self::Replay => cases::replay::measure(tracer),
             Self::Real => cases::real::measure(tracer),
             Self::Endurance => cases::endurance::measure(tracer),

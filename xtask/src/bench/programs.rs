@@ -52,7 +52,8 @@ impl Program {
             "write",
             "-b",
             "4096",
-            "--max-objects", "500",
+            "--max-objects",
+            "500",
             "--no-cleanup",
         ];
         Ok(Self {
@@ -67,7 +68,8 @@ impl Program {
         let server = Redis::start_from(&file)?;
         let load = [
             "-q",
-            "-n", "3000",
+            "-n",
+            "3000",
             "-P",
             "32",
             "-c",

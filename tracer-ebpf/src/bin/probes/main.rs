@@ -34,8 +34,10 @@ fn on_watchpoint(context: PerfEventContext) -> u32 {
 }
 
 /// The kernel writes a sample out, with its copy of the stack, only if this returns nonzero.
-#[perf_event]
-fn on_sample(_: PerfEventContext) -> u32 {
+/// aya's `perf_event` macro would always return zero.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "perf_event")]
+extern "C" fn on_sample(_: *mut core::ffi::c_void) -> u32 {
     maps::shared().is_some_and(processes::is_traced).into()
 }
 

@@ -7,6 +7,7 @@ pub mod collector;
 pub mod cost;
 pub mod endurance;
 pub mod flood;
+pub mod profile;
 pub mod real;
 pub mod replay;
 pub mod sampling;
