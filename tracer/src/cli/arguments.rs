@@ -55,6 +55,9 @@ pub enum Command {
         after_help = "Example:\n  tracer diff base.rec new.rec --fail-if 'wall-time.p99>+10%'"
     )]
     Diff(Diff),
+    /// Name the cache lines that threads fight over
+    #[command(after_help = "Example:\n  sudo tracer contention --pid 1234 --duration 10")]
+    Contention(super::contention::Contention),
     /// Show what this machine supports, and how to mend what it lacks
     Doctor(Output),
 }
@@ -166,7 +169,7 @@ impl Excerpt {
 }
 
 /// How names lead to functions.
-#[derive(Debug, Args)]
+#[derive(Clone, Debug, Default, Args)]
 pub struct Lookup {
     /// Leave out the functions with this name; repeatable
     #[arg(long = "exclude", value_name = "NAME")]
@@ -188,7 +191,7 @@ impl Lookup {
 }
 
 /// Which calls count, and in which rows.
-#[derive(Clone, Debug, Args)]
+#[derive(Clone, Debug, Default, Args)]
 pub struct Rows {
     /// Only the calls of this thread; repeatable, or a comma list
     #[arg(long = "tid", value_name = "TID", value_parser = values::pids)]
@@ -237,7 +240,7 @@ pub struct Run {
 }
 
 /// What `attach` and `run` have in common.
-#[derive(Debug, Args)]
+#[derive(Debug, Default, Args)]
 pub struct Trace {
     /// A function: bare, qualified, mangled, a glob, FILE:LINE or an address, with an optional `OBJECT:` in front; repeatable
     #[arg(short, long = "func", value_name = "NAME", required_unless_present_any = ["profile", "profile_event", "annotate"])]
@@ -255,10 +258,10 @@ pub struct Trace {
     pub allocs: bool,
     /// Sample the stacks inside the traced calls or, without --func, in the whole process
     #[arg(long)]
-    profile: bool,
+    pub profile: bool,
     /// Profile by this event [default: cycles, or else cpu-clock]
     #[arg(long, value_name = "EVENT")]
-    profile_event: Option<EventList>,
+    pub profile_event: Option<EventList>,
     /// Profile, and show this function's instructions with their shares; repeatable
     #[arg(long, value_name = "NAME")]
     pub annotate: Vec<Pattern>,
@@ -319,7 +322,7 @@ impl Trace {
 }
 
 /// `FORMS` is how many of the [`Format`]s the command has.
-#[derive(Debug, Args)]
+#[derive(Debug, Default, Args)]
 pub struct Output<const FORMS: usize = 2> {
     /// The report's form [default: by the extension of FILE, or else text]
     #[arg(long, value_parser = Format::first(FORMS), ignore_case = true)]
@@ -330,6 +333,14 @@ pub struct Output<const FORMS: usize = 2> {
 }
 
 impl<const FORMS: usize> Output<FORMS> {
+    /// The same choice, for a command with more forms.
+    pub fn widen<const MORE: usize>(self) -> Output<MORE> {
+        Output {
+            format: Some(self.format()),
+            path: self.path,
+        }
+    }
+
     pub fn format(&self) -> Format {
         let by_extension = self
             .path
@@ -365,7 +376,7 @@ pub enum Format {
 }
 
 impl Format {
-    const WITH_HTML: usize = Self::Html as usize + 1;
+    pub const WITH_HTML: usize = Self::Html as usize + 1;
     const WITH_STACKS: usize = Self::Pprof as usize + 1;
     const ALL: usize = Self::Hdr as usize + 1;
 

@@ -44,6 +44,7 @@ pub struct Live {
     slower_than: u64,
     streamed: u64,
     is_attached: bool,
+    is_contention: bool,
 }
 
 impl Live {
@@ -67,7 +68,8 @@ impl Live {
         destination.is_stream = arguments.interval.is_some();
         Ok(Self {
             listener: arguments.listen.map(Listener::open).transpose()?,
-            screen: Screen::open().filter(|_| owns_terminal && is_quiet),
+            screen: Screen::open()
+                .filter(|_| owns_terminal && is_quiet && !arguments.functions.is_empty()),
             interval: arguments
                 .beat()
                 .map(|_| (Collector::new(view.clone()), Summary::default())),
@@ -84,6 +86,7 @@ impl Live {
                 .map_or(u64::MAX, |it| it.as_nanos().try_into().unwrap_or(u64::MAX)),
             streamed: 0,
             is_attached: false,
+            is_contention: arguments.functions.is_empty() && arguments.profiling()?.is_none(),
         })
     }
 
@@ -201,6 +204,12 @@ impl Observer for Live {
             .map_or("Ctrl-C prints the report".into(), |it| {
                 format!("tracing for {}", humantime::format_duration(it))
             });
+        if self.is_contention {
+            say(format_args!(
+                "attached, and sampling memory accesses; {until}"
+            ));
+            return Ok(());
+        }
         let (functions, probes) = (
             counted(functions as u64, "function"),
             counted(probes as u64, "probe"),
@@ -219,7 +228,11 @@ impl Observer for Live {
     fn finish(&mut self) -> Result<()> {
         self.screen = None;
         let is_whole = (self.collector.profile.sampled.as_ref()).is_some_and(|it| it.is_whole);
-        if self.is_attached && (is_whole || !self.collector.functions.is_empty()) {
+        if self.is_attached
+            && (is_whole
+                || self.collector.contention.is_some()
+                || !self.collector.functions.is_empty())
+        {
             self.destination
                 .write_report(std::slice::from_ref(&self.collector))?;
         }

@@ -1,6 +1,7 @@
 //! The command line.
 
 mod arguments;
+mod contention;
 mod doctor;
 mod list;
 mod listener;
@@ -62,6 +63,7 @@ fn run(command: Command) -> Result<u8> {
         Command::Run(arguments) => trace::run(arguments),
         Command::Report(arguments) => replay::report(arguments).map(|()| 0),
         Command::Diff(arguments) => replay::diff(arguments),
+        Command::Contention(arguments) => contention::contention(arguments),
         Command::Doctor(output) => doctor::doctor(&output),
         Command::List(arguments) => list::list(arguments).map(|()| 0),
     }

@@ -13,7 +13,9 @@ use serde::Serialize;
 use super::arguments::{Format, Output};
 use crate::{
     collect::Collector,
-    report::{Report, SCHEMA, export::hdr, html, profile::export, text},
+    report::{
+        Report, SCHEMA, contention::ContentionReport, export::hdr, html, profile::export, text,
+    },
 };
 
 /// A file that is known to be writable, and keeps its contents until there is something to replace
@@ -152,6 +154,20 @@ impl Destination {
 
     /// Writes the report of some traces in a form that sums their calls up.
     pub fn write_report(&mut self, collectors: &[Collector]) -> Result<()> {
+        if let Some(found) = collectors.iter().find_map(|it| it.contention.as_ref()) {
+            let ([collector], Format::Text | Format::Json | Format::Html) =
+                (collectors, self.format)
+            else {
+                bail!(
+                    "a recording of contention holds no calls; report on it alone, as text, JSON or HTML"
+                );
+            };
+            let report = ContentionReport::of(collector, found);
+            return match self.format {
+                Format::Html => self.write_with(|out| Ok(html::write_contention(out, &report)?)),
+                _ => self.write(&report, |out, report| report.write(out)),
+            };
+        }
         let report = || Report::with_profiles(collectors);
         match self.format {
             Format::Html => self.write_with(|out| Ok(html::write(out, &report(), collectors)?)),

@@ -19,7 +19,7 @@ use crate::{
     collect::{Ending, View},
     metric::Event,
     report::{self, plan::PlanReport},
-    trace::{self, Inside, Limits, Names, Request, Target},
+    trace::{self, Inside, Limits, Names, Request, Search, Target},
 };
 
 pub fn attach(arguments: Attach) -> Result<u8> {
@@ -27,6 +27,7 @@ pub fn attach(arguments: Attach) -> Result<u8> {
         Target::Processes(arguments.processes.find()?),
         arguments.max_overhead,
         arguments.trace,
+        None,
     )
 }
 
@@ -35,10 +36,16 @@ pub fn run(arguments: Run) -> Result<u8> {
         Target::Command(arguments.command),
         arguments.max_overhead,
         arguments.trace,
+        None,
     )
 }
 
-fn trace(target: Target, budget: Budget, arguments: Trace) -> Result<u8> {
+pub fn trace(
+    target: Target,
+    budget: Budget,
+    arguments: Trace,
+    contention: Option<Search>,
+) -> Result<u8> {
     let (view, profiling) = (View::from(arguments.rows.clone()), arguments.profiling()?);
     let thread_names = view.needs_thread_names() || arguments.record.is_some();
     let mut live = Live::open(&arguments, view, matches!(target, Target::Processes(_)))?;
@@ -73,6 +80,7 @@ fn trace(target: Target, budget: Budget, arguments: Trace) -> Result<u8> {
         profiling,
         events,
         limits,
+        contention,
     };
     if arguments.dry_run {
         drop(live);

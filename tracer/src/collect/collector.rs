@@ -7,6 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
 
 use super::{
+    contention::Contention,
     portion::Portion,
     profile::Profile,
     row::Row,
@@ -51,6 +52,8 @@ pub struct Collector {
     pub residents: BTreeMap<u16, Vec<Resident>>,
     /// The samples of `--profile`.
     pub profile: Profile,
+    /// What a search for contention found.
+    pub contention: Option<Contention>,
     rows: Vec<Row>,
     /// The functions that have run inside each.
     children: FxHashMap<u16, FxHashSet<u16>>,
@@ -166,6 +169,7 @@ impl Collector {
                         .for_each(|(_, (_, row))| row.close(&period));
                 }
             }
+            Update::Contention(found) => self.contention = Some(found),
             Update::Note(note) if self.notes.contains(&note) => {}
             Update::Note(note) => self.notes.push(note),
             Update::Summary(summary) => self.summary = summary,

@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use tracer_common::Usage;
 
-use super::{machine::Machine, profile::ProfileUpdate};
+use super::{contention::Contention, machine::Machine, profile::ProfileUpdate};
 use crate::metric::Metric;
 
 /// What is known before the first call.
@@ -192,6 +192,8 @@ pub enum Update {
     Profile(ProfileUpdate),
     /// A sampling period is over.
     Period(Period),
+    /// What a search for contention found.
+    Contention(Contention),
     /// Something that a reader of the report should know.
     Note(String),
     /// The state of the whole trace.

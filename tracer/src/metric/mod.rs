@@ -3,7 +3,7 @@
 mod event;
 mod sample;
 
-pub use event::{Encoding, Event, EventList, Machine, Source};
+pub use event::{DataSource, Encoding, Event, EventList, Machine, MemoryEvents, Source};
 pub use sample::Sample;
 use serde::{Deserialize, Serialize};
 use tracer_common::MAX_COUNTERS;

@@ -1,5 +1,6 @@
 //! Decodes each function and picks the cheapest sites that are safe.
 
+mod access;
 mod arch;
 mod bodies;
 mod body;
@@ -18,6 +19,7 @@ mod reading;
 #[cfg(test)]
 mod tests;
 
+pub use access::{Listing, Operand, Stall};
 pub use arch::{describe, plt_slot};
 pub use body::Refusal;
 pub use code::Code;

@@ -1,5 +1,6 @@
 //! What users read: the figures, and their forms as text and JSON.
 
+pub mod contention;
 mod derived;
 pub mod diff;
 pub mod export;

@@ -5,6 +5,7 @@
 
 mod binding;
 mod candidates;
+mod data;
 mod debug_file;
 mod debuginfod;
 mod demangle;

@@ -267,6 +267,11 @@ impl Object {
         symbols.filter(Symbol::is_function)
     }
 
+    pub(super) fn variables(&self) -> impl Iterator<Item = Symbol<'_>> {
+        let tables = self.dynamic_symbols().into_iter().chain(self.full_table());
+        tables.flat_map(Table::iter).filter(Symbol::is_variable)
+    }
+
     pub(super) fn functions_containing(&self, text: &str) -> impl Iterator<Item = Symbol<'_>> {
         let symbols = self.tables().into_iter().flat_map(|it| it.containing(text));
         symbols.filter(Symbol::is_function)

@@ -50,6 +50,10 @@ impl<'a> Symbol<'a> {
         !self.is_import() && (self.entry.st_type() == elf::STT_FUNC || self.is_ifunc())
     }
 
+    pub fn is_variable(&self) -> bool {
+        !self.is_import() && self.entry.st_type() == elf::STT_OBJECT
+    }
+
     /// Whether the address is not the function's, but that of a resolver that chooses it.
     pub fn is_ifunc(&self) -> bool {
         self.entry.st_type() == elf::STT_GNU_IFUNC

@@ -4,6 +4,7 @@ mod absence;
 mod budget;
 mod catalog;
 mod children;
+mod contention;
 mod deadman;
 mod family;
 mod fibers;
@@ -28,6 +29,7 @@ use tracer_common::{MAX_PROCESSES, ProcessFlags};
 
 use self::{
     catalog::{Catalog, require_probes},
+    contention::Watcher,
     family::{Family, Origin, refuse_debugged},
     outbox::Outbox,
     probes::Probes,
@@ -37,6 +39,7 @@ use self::{
 };
 pub use self::{
     catalog::{Layout, Names},
+    contention::Search,
     inside::Inside,
     inventory::{Source, list},
     launch::LaunchError,
@@ -77,6 +80,8 @@ pub struct Request {
     pub profiling: Option<Profiling>,
     /// For how long and how heavily.
     pub limits: Limits,
+    /// Whether to look for contended cache lines, and how.
+    pub contention: Option<Search>,
 }
 
 impl Request {
@@ -201,6 +206,18 @@ pub fn run(request: &Request, observer: &mut impl Observer) -> Result<Option<Chi
         budget: request.limits.budget,
     })?;
 
+    let watcher = request
+        .contention
+        .as_ref()
+        .map(|search| Watcher::open(&kernel, search));
+    let mut watcher = watcher.transpose()?;
+    if let Some(watcher) = &mut watcher {
+        planned
+            .iter()
+            .for_each(|(_, layout)| drop(watcher.find(&layout.image)));
+        watcher.require_matches()?;
+    }
+
     let mut ids_differ = false;
     let (origin, child) = match &request.target {
         Target::Command(command) => {
@@ -223,7 +240,8 @@ pub fn run(request: &Request, observer: &mut impl Observer) -> Result<Option<Chi
             (Origin::Attached(keyed.collect::<Result<_>>()?), None)
         }
     };
-    let reader = Reader::new(&kernel, calibration, profiler, child.is_none(), observer)?;
+    let mut reader = Reader::new(&kernel, calibration, profiler, child.is_none(), observer)?;
+    reader.watcher = watcher;
     let (outbox, inbox) = Outbox::new();
     kernel
         .counters

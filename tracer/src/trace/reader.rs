@@ -18,6 +18,7 @@ use tracer_common::{Call, MAX_FUNCTIONS};
 
 use super::{
     Observer, absence,
+    contention::Watcher,
     outbox::Message,
     places::Places,
     profile::Profiler,
@@ -55,6 +56,7 @@ pub struct Reader<'a, O> {
     census: Option<Census>,
     profiler: Option<Profiler>,
     places: Places,
+    pub watcher: Option<Watcher>,
     logger: Option<aya_log::EbpfLogger<&'static dyn log::Log>>,
 }
 
@@ -78,6 +80,7 @@ impl<'a, O: Observer> Reader<'a, O> {
             started: None,
             first_image: None,
             places: Places::new(),
+            watcher: None,
             names: BTreeMap::new(),
             called: vec![false; MAX_FUNCTIONS],
             watched: BTreeMap::new(),
@@ -101,6 +104,7 @@ impl<'a, O: Observer> Reader<'a, O> {
         runtime.block_on(async {
             let (filling, stop) = (Arc::new(Notify::new()), Arc::new(Notify::new()));
             let samples = self.profiler.iter().flat_map(|it| it.sampler.descriptors());
+let samples = samples.chain(self.watcher.iter().flat_map(Watcher::descriptors));
             for ring in self.rings.iter().map(AsFd::as_fd).chain(samples) {
                 let ring = ring.try_clone_to_owned()?;
                 // SAFETY: an `OwnedFd` stays open and the same for as long as it is owned.
@@ -141,6 +145,11 @@ impl<'a, O: Observer> Reader<'a, O> {
             timed("read the profile's debug information", || {
                 profiler.finish(self.observer)
             })?;
+        }
+        if let Some(watcher) = self.watcher.as_mut().filter(|_| self.started.is_some()) {
+            for update in watcher.finish()? {
+                self.observer.update(&update)?;
+            }
         }
         let was_called = |id: u16| self.called[usize::from(id)];
         let updates = self
@@ -215,6 +224,7 @@ impl<'a, O: Observer> Reader<'a, O> {
                 if self.is_attached && !self.watched.is_empty() {
                     self.census = Census::take(self.places.images.clone().into_iter().collect());
                 }
+                self.watcher.iter().for_each(Watcher::start);
                 self.observer.attached(functions, probes)
             }
             Message::Update(update) => {
@@ -239,6 +249,9 @@ impl<'a, O: Observer> Reader<'a, O> {
                     self.drain()?;
                 }
                 self.first_image = self.first_image.take().or_else(|| image.clone());
+                self.watcher
+                    .iter_mut()
+                    .for_each(|it| it.replace_image(pid, image.clone()));
                 self.profiler
                     .iter_mut()
                     .for_each(|it| it.replace_image(key, pid, image.clone()));
@@ -277,6 +290,7 @@ impl<'a, O: Observer> Reader<'a, O> {
         let Some(started) = self.started else {
             return Ok(());
         };
+        self.watcher.iter_mut().for_each(Watcher::drain);
         let (mut call, mut sample): (Call, _) = (bytemuck::Zeroable::zeroed(), Sample::default());
         let mut behind = true;
         while std::mem::take(&mut behind) {

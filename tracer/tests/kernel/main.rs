@@ -7,6 +7,7 @@ mod budget;
 mod ceph;
 mod commands;
 mod containers;
+mod contention;
 mod control_flow;
 mod counters;
 mod debug_files;

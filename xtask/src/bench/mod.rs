@@ -37,6 +37,8 @@ pub enum Case {
     Sampling,
     /// What a trace costs the context switches of other processes
     Bystander,
+    /// What `tracer contention` costs its target
+    Contention,
     /// Time and memory to attach to ceph-osd, and to list a large binary
     Startup,
     /// The wait for a profile of ceph-osd, and its size, against perf
@@ -59,6 +61,7 @@ impl Case {
             Self::Budget => cases::budget::measure(tracer),
             Self::Sampling => cases::sampling::measure(tracer),
             Self::Bystander => cases::bystander::measure(tracer),
+            Self::Contention => cases::contention::measure(tracer),
             Self::Startup => cases::startup::measure(tracer),
             Self::Profile => cases::profile::measure(tracer),
             Self::Replay => cases::replay::measure(tracer),

@@ -2,6 +2,7 @@
 
 mod generic;
 mod machine;
+mod memory;
 mod parse;
 #[cfg(test)]
 mod tests;
@@ -12,6 +13,7 @@ use anyhow::Result;
 use perf_event_open_sys::bindings as perf;
 
 pub use self::machine::Machine;
+pub use self::memory::{DataSource, MemoryEvents};
 use super::Unit;
 
 /// What counts an event. Events of one source compete for its registers.

@@ -22,8 +22,8 @@ pub const WANTS_RETURN_PROBES: bool = false;
 pub const PUSHED_BY_CALL: i64 = 0;
 
 const FRAME_POINTER: u32 = 29;
-const LINK: u32 = 30;
-const STACK_POINTER: u32 = 31;
+pub(super) const LINK: u32 = 30;
+pub(super) const STACK_POINTER: u32 = 31;
 const NOP: u32 = 0xd503_201f;
 /// The most instructions between an exclusive load and its store.
 const EXCLUSIVE_REACH: u64 = 16;
@@ -31,38 +31,38 @@ const EXCLUSIVE_REACH: u64 = 16;
 /// A class of instructions: the bits that matter, and their values.
 type Class = (u32, u32);
 
-const JUMP: Class = (0xfc00_0000, 0x1400_0000);
-const CALL: Class = (0xfc00_0000, 0x9400_0000);
-const BRANCH_ON_FLAGS: Class = (0xff00_0000, 0x5400_0000);
-const BRANCH_ON_ZERO: Class = (0x7e00_0000, 0x3400_0000);
-const BRANCH_ON_BIT: Class = (0x7e00_0000, 0x3600_0000);
+pub(super) const JUMP: Class = (0xfc00_0000, 0x1400_0000);
+pub(super) const CALL: Class = (0xfc00_0000, 0x9400_0000);
+pub(super) const BRANCH_ON_FLAGS: Class = (0xff00_0000, 0x5400_0000);
+pub(super) const BRANCH_ON_ZERO: Class = (0x7e00_0000, 0x3400_0000);
+pub(super) const BRANCH_ON_BIT: Class = (0x7e00_0000, 0x3600_0000);
 /// `br`, `blr` and `ret`, with or without pointer authentication.
-const BRANCH_TO_REGISTER: Class = (0xfe00_0000, 0xd600_0000);
+pub(super) const BRANCH_TO_REGISTER: Class = (0xfe00_0000, 0xd600_0000);
 const UNAUTHENTICATED: Class = (0xff9f_fc1f, 0xd61f_0000);
 const SUPERVISOR_CALL: Class = (0xffe0_001f, 0xd400_0001);
-const EXCEPTION: Class = (0xff00_0000, 0xd400_0000);
+pub(super) const EXCEPTION: Class = (0xff00_0000, 0xd400_0000);
 const UNDEFINED: Class = (0xffff_0000, 0);
 /// `nop`, `bti`, `paciasp` and the like.
-const HINT: Class = (0xffff_f01f, 0xd503_201f);
+pub(super) const HINT: Class = (0xffff_f01f, 0xd503_201f);
 const THREAD_POINTER: Class = (0xffff_ffe0, 0xd53b_d040);
 const ADDRESS: Class = (0x1f00_0000, 0x1000_0000);
 const ADD_IMMEDIATE: Class = (0x1f80_0000, 0x1100_0000);
 const LOGICAL_IMMEDIATE: Class = (0x1f80_0000, 0x1200_0000);
 const ADD_EXTENDED: Class = (0x1f20_0000, 0x0b20_0000);
 const ADD_VECTOR_LENGTH: Class = (0xffa0_f000, 0x0420_5000);
-const DATA_IMMEDIATE: Class = (0x1c00_0000, 0x1000_0000);
-const DATA_REGISTER: Class = (0x0e00_0000, 0x0a00_0000);
+pub(super) const DATA_IMMEDIATE: Class = (0x1c00_0000, 0x1000_0000);
+pub(super) const DATA_REGISTER: Class = (0x0e00_0000, 0x0a00_0000);
 const DIVIDE: Class = (0x7fe0_f800, 0x1ac0_0800);
-const DATA_VECTOR: Class = (0x0e00_0000, 0x0e00_0000);
-const LOAD_LITERAL: Class = (0x3b00_0000, 0x1800_0000);
-const EXCLUSIVE: Class = (0x3f80_0000, 0x0800_0000);
-const ORDERED: Class = (0x3f80_0000, 0x0880_0000);
-const PAIR: Class = (0x3a00_0000, 0x2800_0000);
-const SINGLE: Class = (0x3a00_0000, 0x3800_0000);
+pub(super) const DATA_VECTOR: Class = (0x0e00_0000, 0x0e00_0000);
+pub(super) const LOAD_LITERAL: Class = (0x3b00_0000, 0x1800_0000);
+pub(super) const EXCLUSIVE: Class = (0x3f80_0000, 0x0800_0000);
+pub(super) const ORDERED: Class = (0x3f80_0000, 0x0880_0000);
+pub(super) const PAIR: Class = (0x3a00_0000, 0x2800_0000);
+pub(super) const SINGLE: Class = (0x3a00_0000, 0x3800_0000);
 const LOAD_POINTER: Class = (0xffc0_0000, 0xf940_0000);
 
 #[derive(Clone, Copy)]
-struct Word(u32);
+pub(super) struct Word(pub u32);
 
 impl Word {
     fn at(code: &dyn Code, address: u64) -> Option<Self> {
@@ -73,31 +73,31 @@ impl Word {
         Some(Self(u32::from_le_bytes(*bytes)))
     }
 
-    fn is(self, (mask, value): Class) -> bool {
+    pub(super) fn is(self, (mask, value): Class) -> bool {
         self.0 & mask == value
     }
 
-    fn is_any<const N: usize>(self, classes: [Class; N]) -> bool {
+    pub(super) fn is_any<const N: usize>(self, classes: [Class; N]) -> bool {
         classes.into_iter().any(|class| self.is(class))
     }
 
-    fn bits(self, low: u32, count: u32) -> u32 {
+    pub(super) fn bits(self, low: u32, count: u32) -> u32 {
         self.0 >> low & ((1 << count) - 1)
     }
 
-    fn bit(self, at: u32) -> bool {
+    pub(super) fn bit(self, at: u32) -> bool {
         self.bits(at, 1) != 0
     }
 
-    fn signed(self, low: u32, count: u32) -> i64 {
+    pub(super) fn signed(self, low: u32, count: u32) -> i64 {
         i64::from((self.0 << (32 - low - count)) as i32 >> (32 - count))
     }
 
-    fn destination(self) -> u32 {
+    pub(super) fn destination(self) -> u32 {
         self.bits(0, 5)
     }
 
-    fn base(self) -> u32 {
+    pub(super) fn base(self) -> u32 {
         self.bits(5, 5)
     }
 

@@ -20,3 +20,14 @@ pub use host::{
     BREAKPOINT, PUSHED_BY_CALL, WANTS_RETURN_PROBES, argument, callee, decode, describe,
     jumps_into, plt_slot, switch,
 };
+
+#[cfg(any(target_arch = "aarch64", test))]
+#[cfg_attr(not(target_arch = "aarch64"), allow(dead_code))]
+mod aarch64_access;
+#[cfg(target_arch = "x86_64")]
+mod x86_64_access;
+
+#[cfg(target_arch = "aarch64")]
+pub(super) use aarch64_access::steps;
+#[cfg(target_arch = "x86_64")]
+pub(super) use x86_64_access::steps;

@@ -1,6 +1,7 @@
 //! A report or a comparison as one page, without scripts or anything from a network.
 
 mod chart;
+mod contention;
 mod flame;
 
 use std::{
@@ -10,6 +11,7 @@ use std::{
 
 use askama::Template;
 
+pub use self::contention::write_contention;
 use self::{chart::Chart, flame::Flame};
 use super::{
     FunctionReport, Report,

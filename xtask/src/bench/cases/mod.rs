@@ -4,6 +4,7 @@ pub mod accuracy;
 pub mod budget;
 pub mod bystander;
 pub mod collector;
+pub mod contention;
 pub mod cost;
 pub mod endurance;
 pub mod flood;
