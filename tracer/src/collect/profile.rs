@@ -10,6 +10,9 @@ use serde::{Deserialize, Serialize};
 use super::view::View;
 use crate::{resolve::SourceLine, unwind::MAX_DEPTH};
 
+/// What a sample is taken to cost its thread, in nanoseconds: an interrupt in a virtual machine and a
+/// copy of a full stack. `docs/profiles.md` has the measured figure.
+pub const SAMPLE_NS: f64 = 20_000.0;
 /// Stands first in a stack whose outer frames are unknown.
 pub const INCOMPLETE: &str = "[incomplete]";
 /// Stands last in the stack of a thread that was in the kernel.

@@ -14,8 +14,8 @@ pub use self::{annotation::Annotation, tree::Node};
 use super::tail::{SLOW, TYPICAL};
 use crate::{
     collect::{
-        Collector, Merged, Ranking,
-        profile::{Frame, INCOMPLETE, Sampled, Weight},
+        Collector, Merged, Ranking, band_of,
+        profile::{Frame, INCOMPLETE, SAMPLE_NS, Sampled, Weight},
     },
     metric::{BUILT_IN, WALL_TIME},
 };
@@ -108,7 +108,15 @@ fn parts(rows: &[Merged], name: (&str, &str)) -> [Vec<f64>; 2] {
         .filter(|_| calls >= LEAST_CALLS)
         .flat_map(|it| it.ranking(BUILT_IN[WALL_TIME]).0);
     let ranking = Ranking(bands.collect());
-    [TYPICAL, SLOW].map(|shares| ranking.parts_among(shares))
+    let [mut typical, mut slow] = [TYPICAL, SLOW].map(|shares| ranking.parts_among(shares));
+    // A sample makes its own call longer, which must not move that out of the typical ones.
+    let first = typical.iter().position(|&part| part > 0.0);
+    if let Some((first, longest)) = first.zip(ranking.mean_among(TYPICAL.end - 0.01..TYPICAL.end)) {
+        for band in first..typical.len().min(band_of((longest + SAMPLE_NS) as u64) + 1) {
+            (typical[band], slow[band]) = (1.0, 0.0);
+        }
+    }
+    [typical, slow]
 }
 
 impl ProfileReport {

@@ -20,10 +20,11 @@ use crate::{
     attach::{Kernel, Sampler, Snapshot, now},
     collect::{
         FunctionInfo, Sink, Update, band_of,
-        profile::{ProfileUpdate, Sampled, Tick},
+        profile::{ProfileUpdate, SAMPLE_NS, Sampled, Tick},
     },
     metric::{CPU_TIME, Sample},
     plan::landings,
+    report::time,
     resolve::{Image, ObjectId, Pattern},
     unwind::{Region, Unwinder},
 };
@@ -117,6 +118,12 @@ impl Profiler {
     pub fn start(&mut self, started: u64, sink: &mut impl Sink) -> Result<()> {
         self.ledger.started = started;
         self.sampler.start();
+        if !self.sampled.is_whole {
+            let cost = time(SAMPLE_NS);
+            sink.update(&Update::Note(format!(
+                "A call's times include up to about {cost} for each sample in it."
+            )))?;
+        }
         sink.update(&ProfileUpdate::Sampled(self.sampled.clone()).into())
     }
 

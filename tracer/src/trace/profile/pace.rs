@@ -4,14 +4,11 @@ use anyhow::Result;
 
 use crate::{
     attach::{Counters, Kernel, Pace, Sampler, Sampling},
-    collect::profile::Sampled,
+    collect::profile::{SAMPLE_NS, Sampled},
     metric::{Event, Metric, Unit},
     resolve::Pattern,
 };
 
-/// What a sample is taken to cost its thread, in nanoseconds: an interrupt in a virtual machine and a
-/// copy of a full stack. `docs/profiles.md` has the measured figure.
-const SAMPLE_NS: f64 = 20_000.0;
 /// Samples in a second without a budget.
 const MAX_RATE: f64 = 2000.0;
 /// A fixed period of cycles keeps to the rate on CPUs up to this fast. The kernel's own adjusting
