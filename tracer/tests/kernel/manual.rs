@@ -179,6 +179,7 @@ fn every_flag_in_a_message_or_a_page_exists() -> Result<()> {
                 "gcloud ",
                 "gcc ",
                 "container ",
+                "GCP",
             ]
             .iter()
             .any(|it| line.contains(it))
