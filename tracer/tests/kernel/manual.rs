@@ -180,6 +180,7 @@ fn every_flag_in_a_message_or_a_page_exists() -> Result<()> {
                 "gcc ",
                 "container ",
                 "GCP",
+                "link with ",
             ]
             .iter()
             .any(|it| line.contains(it))

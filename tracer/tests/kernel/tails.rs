@@ -37,7 +37,12 @@ fn each_kind_of_tail_gets_its_explanation() -> Result<()> {
             row.slowest[0].wall_time_ns as f64,
             row.metric("wall-time")?.max
         );
-        assert_eq!(row.slowest[1].caller.as_deref(), Some("odd_client"));
+        // The machine may stall any call for longer still, now and then.
+        let planted = row
+            .slowest
+            .iter()
+            .filter(|it| it.caller.as_deref() == Some("odd_client"));
+        assert!(planted.count() >= 3, "{request}: {row:#?}");
     }
     Ok(())
 }

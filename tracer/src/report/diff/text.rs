@@ -92,7 +92,15 @@ impl Diff {
                 some_of(names.iter().map(|it| fit(it, 60)))
             )
         });
-        lone.chain(self.notes.clone()).collect()
+        let nothing = self
+            .functions
+            .is_empty()
+            .then(|| "No function has calls in both recordings.".into());
+        nothing
+            .into_iter()
+            .chain(lone)
+            .chain(self.notes.clone())
+            .collect()
     }
 }
 
