@@ -64,15 +64,22 @@ pub fn load(config: &Config, rings: &[Map], multi: bool) -> Result<Loaded> {
     let programs = std::thread::scope(|scope| {
         let filled = scope.spawn(|| maps["RINGS"].set_descriptors(rings));
         let object = &object;
+        let looks_inside = config.phases != 0 || config.counters != config.events;
+        let unused = if looks_inside {
+            "on_site"
+        } else {
+            "on_site_inside"
+        };
         let loading = object
             .programs
             .keys()
+            .filter(|name| *name != unused)
             .map(|name| (name, scope.spawn(move || load_program(object, name, multi))));
         let programs = Vec::from_iter(loading)
             .into_iter()
             .map(|(name, thread)| {
                 Ok((
-                    name.clone(),
+                    name.replace("_inside", ""),
                     thread.join().expect("the thread does not panic")?,
                 ))
             })

@@ -10,13 +10,13 @@ use aya_ebpf::{
     helpers::generated,
 };
 use tracer_common::{
-    BUCKETS, Call, Frame, HitKind, Hits, MAX_FUNCTIONS, Outcome, Shared, Tag, Thread, Truncated,
-    WAYS, Word,
+    BUCKETS, Call, Frame, HitKind, Hits, MAX_FUNCTIONS, Outcome, Reading, Shared, Tag, Thread,
+    Truncated, WAYS, Word,
 };
 
 use crate::{
     budget,
-    maps::{self, FRAMES, config},
+    maps::{self, FRAMES, config, for_each_tally},
     threads::{self, Moment},
 };
 
@@ -30,6 +30,8 @@ pub struct Hit {
     pub cost: u64,
     /// The caller, where a return probe tells it.
     pub returned_to: u64,
+    /// Whether its program has phases and tallies. The compiler knows the value.
+    pub looks_inside: bool,
 }
 
 /// A frame's place in the table.
@@ -102,12 +104,20 @@ pub fn count_lost(shared: &Shared, function: u16) {
 }
 
 impl Hit {
+    #[inline(always)]
+    fn read(&mut self, into: &mut Reading) -> bool {
+        if self.looks_inside {
+            for_each_tally(|index| into.counters[index] = self.thread.counters[index].offset);
+        }
+        threads::read(self.thread, self.moment, into)
+    }
+
     /// Completes a claimed frame with its thread and that thread's totals.
     #[inline(always)]
     pub fn start(&mut self, frame: &mut Frame) {
         (frame.thread, frame.pid, frame.tid) = (self.thread.born, self.thread.pid, self.thread.tid);
         frame.handed_over = 0;
-        frame.read = threads::read(self.thread, self.moment, &mut frame.start).into();
+        frame.read = self.read(&mut frame.start).into();
     }
 
     /// Records the end of a claimed frame, and frees it.
@@ -173,7 +183,7 @@ impl Hit {
     #[inline(always)]
     fn measure(&mut self, frame: &Frame, call: &mut Call) {
         let counters = config!(counters) as usize;
-        if threads::read(self.thread, self.moment, &mut call.cost) {
+        if self.read(&mut call.cost) {
             call.valid = self.thread.validity(frame, &self.shared.control, counters);
         }
         call.cost.subtract(&frame.start, counters);

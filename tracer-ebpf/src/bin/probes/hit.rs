@@ -104,7 +104,7 @@ impl Selection {
 }
 
 #[inline(always)]
-pub fn at_site(registers: Registers) -> Option<()> {
+pub fn at_site(registers: Registers, looks_inside: bool) -> Option<()> {
     let cookie: Cookie = bytemuck::cast(registers.cookie());
     let index = cookie.site & !Cookie::RETURN;
     let (shared, site) = (maps::shared()?, SITES.get(index)?);
@@ -138,6 +138,7 @@ pub fn at_site(registers: Registers) -> Option<()> {
         kind,
         cost,
         returned_to: 0,
+        looks_inside,
     };
     if !returning {
         hit.note(site);

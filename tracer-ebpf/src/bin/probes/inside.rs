@@ -14,8 +14,13 @@ const PHASE: u64 = 1 << 20;
 
 impl Hit {
     #[inline(always)]
+    fn has_phases(&self) -> bool {
+        self.looks_inside && config!(phases) != 0
+    }
+
+    #[inline(always)]
     pub fn count(&mut self, registers: Registers, site: &Site) {
-        if config!(counters) == config!(events) {
+        if !self.looks_inside || config!(counters) == config!(events) {
             return;
         }
         let [each, times] = &site.size;
@@ -34,7 +39,7 @@ impl Hit {
 
     #[inline(always)]
     pub fn end_phase(&mut self, registers: Registers, site: &Site) {
-        if config!(phases) != 0
+        if self.has_phases()
             && site
                 .flags
                 .has(SiteFlags::ENDS_PHASE | SiteFlags::BEGINS_PHASE)
@@ -51,7 +56,7 @@ impl Hit {
     /// Ends the phase of the call whose slot has this tag, if it is in one.
     #[inline(always)]
     pub fn finish_phase(&mut self, slot: u64, outcome: Outcome) {
-        if config!(phases) != 0
+        if self.has_phases()
             && let Some(place) = Place::find(self.shared, slot ^ PHASE)
             && place.claim(slot ^ PHASE)
         {
@@ -62,7 +67,7 @@ impl Hit {
     /// A phase is traced only if its call is.
     #[inline(always)]
     pub fn begin_phase(&mut self, registers: Registers, site: &Site) -> Option<()> {
-        if config!(phases) == 0 || !site.flags.has(SiteFlags::BEGINS_PHASE) {
+        if !self.has_phases() || !site.flags.has(SiteFlags::BEGINS_PHASE) {
             return None;
         }
         let tag = Slot::at(registers, site, &site.phase_at).tag(self);

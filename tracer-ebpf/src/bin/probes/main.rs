@@ -23,7 +23,14 @@ use crate::arch::Registers;
 
 #[uprobe]
 fn on_site(context: ProbeContext) -> u32 {
-    hit::at_site(Registers::of(&context));
+    hit::at_site(Registers::of(&context), false);
+    0
+}
+
+/// Takes the place of `on_site` for phases and tallies, whose code would slow every load.
+#[uprobe]
+fn on_site_inside(context: ProbeContext) -> u32 {
+    hit::at_site(Registers::of(&context), true);
     0
 }
 

@@ -4,7 +4,7 @@ use aya_ebpf::{bindings::BPF_NOEXIST, helpers::generated};
 use tracer_common::{NoticeKind, Reading, Shared, Thread, Usage, WINDOW_NS};
 
 use crate::{
-    maps::{self, THREADS, for_each_counter, for_each_tally},
+    maps::{self, THREADS, for_each_counter},
     processes,
 };
 
@@ -111,7 +111,7 @@ pub fn read(thread: &mut Thread, mut moment: Moment, into: &mut Reading) -> bool
                 None => counter.failed_at = moment.now,
             }
         });
-        for_each_tally(|index| into.counters[index] = thread.counters[index].offset);
+
         if fresh(&thread.switches) == moment.switches {
             return true;
         }

@@ -46,6 +46,7 @@ pub fn slot_touched(registers: Registers) -> Option<()> {
             kind,
             cost,
             returned_to: 0,
+            looks_inside: false,
         }
         .finish(place, outcome, 0);
         processes::announce(NoticeKind::FOLLOWED, 0);

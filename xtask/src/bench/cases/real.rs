@@ -20,6 +20,8 @@ const SEED: u64 = 1;
 const COUNTED: usize = 4000;
 const HOTTEST: usize = 12;
 const PICKED: usize = 6;
+/// The share by which the CPU time of a round varies without any tool.
+const NOISE: f64 = 0.1;
 
 /// The functions that every tool can name, and their addresses.
 fn symbols(file: &Path) -> Result<BTreeMap<String, Range<u64>>> {
@@ -47,8 +49,8 @@ fn symbols(file: &Path) -> Result<BTreeMap<String, Range<u64>>> {
     Ok(symbols)
 }
 
-/// The offsets of a function's `ret` instructions.
-fn returns(file: &Path, code: &Range<u64>) -> Result<Vec<u64>> {
+/// The offsets of a function's `ret` instructions, and whether it can also leave by a tail call.
+fn exits(file: &Path, code: &Range<u64>) -> Result<(Vec<u64>, bool)> {
     let bounds = [
         format!("--start-address={}", code.start),
         format!("--stop-address={}", code.end),
@@ -58,18 +60,29 @@ fn returns(file: &Path, code: &Range<u64>) -> Result<Vec<u64>> {
         .args(bounds)
         .arg(file)
         .read()?;
-    let instructions = listing.lines().filter_map(|line| line.split_once(":\t"));
-    let returns =
-        instructions.filter(|(_, text)| text.trim_start_matches("repz ").starts_with("ret"));
-    returns
-        .map(|(address, _)| Ok(u64::from_str_radix(address.trim(), 16)? - code.start))
-        .collect()
+    let (mut returns, mut jumps_out) = (Vec::new(), false);
+    for (address, text) in listing.lines().filter_map(|line| line.split_once(":\t")) {
+        match text
+            .trim_start_matches("repz ")
+            .split_whitespace()
+            .collect::<Vec<_>>()[..]
+        {
+            ["ret", ..] => returns.push(u64::from_str_radix(address.trim(), 16)? - code.start),
+            ["jmp", target, ..] => {
+                jumps_out |= u64::from_str_radix(target, 16)
+                    .map_or(target.contains("%rip"), |it| !code.contains(&it))
+            }
+            _ => {}
+        }
+    }
+    Ok((returns, jumps_out))
 }
 
 struct Picked {
     name: String,
     symbol: String,
     returns: Vec<u64>,
+    jumps_out: bool,
 }
 
 fn pick(tracer: &Path, program: &mut Program, file: &Path) -> Result<Vec<Picked>> {
@@ -99,11 +112,12 @@ fn pick(tracer: &Path, program: &mut Program, file: &Path) -> Result<Vec<Picked>
     rows.sort_by_key(|row| std::cmp::Reverse(row.calls.estimated_total));
     let mut hottest = Vec::new();
     for row in rows {
-        let returns = returns(file, &symbols[&row.symbol])?;
+        let (returns, jumps_out) = exits(file, &symbols[&row.symbol])?;
         hottest.extend((!returns.is_empty()).then_some(Picked {
             name: row.name,
             symbol: row.symbol,
             returns,
+            jumps_out,
         }));
         if hottest.len() == HOTTEST {
             break;
@@ -132,10 +146,9 @@ fn costs(
     let traced = [Ok(ours / 2.0), usual, safe]
         .map(|time| time.inspect_err(|error| eprintln!("xtask: {error:#}")).ok());
     let (untraced, calls) = (median(untraced), claim.calls / 2);
-    Ok((
-        traced.map(|time| Some((time? - untraced) / calls as f64).filter(|cost| *cost > 0.0)),
-        calls,
-    ))
+    let added =
+        |time: Option<f64>| Some(time? - untraced).filter(|added| *added > NOISE * untraced);
+    Ok((traced.map(|time| Some(added(time)? / calls as f64)), calls))
 }
 
 pub fn measure(tracer: &Path) -> Result<Section> {
@@ -147,7 +160,8 @@ pub fn measure(tracer: &Path) -> Result<Section> {
              a `ret`, among up to {COUNTED} drawn symbols. libc and libstdc++ run in ceph-osd. funclatency's \
              return probe kills a target that throws. The safe way is a probe on the entry and on each `ret`. \
              Debian's bpftrace refuses such offsets, so the safe peer is an empty BPF program there, which is the \
-             least that bpftrace could cost. A dash marks a tool that failed, or a cost that the noise hid."
+             least that bpftrace could cost. A dash marks a tool that failed, or a cost under a tenth of the round, which noise hides. \
+             † marks a tail call, which tracer follows and the safe peer misses."
         ),
         &[
             "Function",
@@ -158,7 +172,7 @@ pub fn measure(tracer: &Path) -> Result<Section> {
             "safe peer",
         ],
     );
-    let mut log_ratios = [Vec::new(), Vec::new()];
+    let mut log_ratios = [Vec::new(), Vec::new(), Vec::new()];
     for start in [Program::ceph, Program::redis, Program::rust] {
         let folder = TempDir::new()?;
         let mut program = start(folder.path())?;
@@ -167,6 +181,7 @@ pub fn measure(tracer: &Path) -> Result<Section> {
                 name,
                 symbol,
                 returns,
+                jumps_out,
             } in pick(tracer, &mut program, &file)?
             {
                 let function = Function {
@@ -176,7 +191,11 @@ pub fn measure(tracer: &Path) -> Result<Section> {
                 };
                 let (costs @ [ours, peers @ ..], calls) =
                     costs(tracer, &mut program, &function, &returns)?;
-                for (ratios, peer) in log_ratios.iter_mut().zip(peers) {
+                for (ratios, peer) in
+                    log_ratios
+                        .iter_mut()
+                        .zip([peers[0], peers[1], peers[1].filter(|_| !jumps_out)])
+                {
                     ratios.extend(peer.zip(ours).map(|(peer, ours)| (peer / ours).ln()));
                 }
                 let (object, length) = (
@@ -190,7 +209,7 @@ pub fn measure(tracer: &Path) -> Result<Section> {
                 };
                 let figures = costs.map(|cost| cost.map_or("-".into(), |it| format!("{it:.0}")));
                 section.row(
-                    &format!("`{short}`"),
+                    &format!("`{short}`{}", if jumps_out { " †" } else { "" }),
                     [object.to_string(), calls.to_string()]
                         .into_iter()
                         .chain(figures),
@@ -198,7 +217,7 @@ pub fn measure(tracer: &Path) -> Result<Section> {
             }
         }
     }
-    let [(usual, first), (safe, second)] = log_ratios.map(|all| {
+    let [(usual, first), (safe, second), (right, third)] = log_ratios.map(|all| {
         (
             (all.iter().sum::<f64>() / all.len() as f64).exp(),
             all.len(),
@@ -206,7 +225,8 @@ pub fn measure(tracer: &Path) -> Result<Section> {
     });
     section.goal(safe >= 2.0, format!(
         "2x against the safe peer. By geometric mean, it costs {safe:.2}x as much as tracer ({second} \
-         functions), and funclatency {usual:.2}x ({first})"
+         functions), and funclatency {usual:.2}x ({first}). \
+             Without those marked †, the safe peer costs {right:.2}x ({third})"
     ));
     Ok(section)
 }
