@@ -5,7 +5,7 @@ use std::fmt;
 use tracer_common::Base;
 
 use super::{
-    callee::Callee,
+    callee::{Callee, Reputation},
     instruction::{Destination, Flow, Instruction, Pointers},
 };
 
@@ -136,12 +136,18 @@ impl Body {
                 .any(|node| node.pointers.stack.is_none())
     }
 
-    /// For each instruction, whether it lies on a loop or between two.
+    /// For each instruction, whether it lies on a loop or between two. One that goes round only
+    /// when memory has run out does not count.
     pub fn loops(&self) -> Vec<bool> {
         let mut successors = vec![Vec::new(); self.nodes.len()];
         let mut sources = successors.clone();
+        let rare = self
+            .calls
+            .iter()
+            .filter(|call| call.callee.reputation == Reputation::OutOfMemory);
+        let rare = Vec::from_iter(rare.map(|call| call.edge));
         for (index, node) in self.nodes.iter().enumerate() {
-            for edge in &node.sources {
+            for edge in node.sources.iter().filter(|edge| !rare.contains(edge)) {
                 successors[edge.from].push(index);
                 sources[index].push(edge.from);
             }

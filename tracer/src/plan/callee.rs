@@ -7,38 +7,55 @@ const SELF_CONTAINED: &[&str] = &[
     "bcmp",
     "clock_gettime",
     "gettimeofday",
-    "memmem",
-    "rawmemchr",
-    "stpncpy",
-    "strchrnul",
-    "strcspn",
-    "strpbrk",
-    "strspn",
-    "strstr",
-    "wcslen",
     "memchr",
     "memcmp",
     "memcpy",
+    "memmem",
     "memmove",
     "mempcpy",
     "memrchr",
     "memset",
+    "rawmemchr",
     "stpcpy",
+    "stpncpy",
     "strcasecmp",
     "strcat",
     "strchr",
+    "strchrnul",
     "strcmp",
     "strcpy",
+    "strcspn",
     "strlen",
     "strncasecmp",
     "strncmp",
     "strncpy",
     "strnlen",
+    "strpbrk",
     "strrchr",
+    "strspn",
+    "strstr",
+    "wcslen",
     "__memcpy_chk",
     "__memmove_chk",
     "__memset_chk",
 ];
+
+/// Routines of which that holds only in glibc: other allocators take backtraces and run hooks. None
+/// is a cancellation point, or waits for anything but glibc's own brief locks.
+const SELF_CONTAINED_IN_GLIBC: &[&str] = &[
+    "calloc",
+    "free",
+    "malloc",
+    "realloc",
+    "pthread_cond_broadcast",
+    "pthread_cond_signal",
+    "pthread_mutex_trylock",
+    "pthread_mutex_unlock",
+    "pthread_rwlock_unlock",
+];
+
+/// `std::get_new_handler`, the way back into the loop of `operator new`.
+const NEW_HANDLER: &str = "_ZSt15get_new_handlerv";
 
 /// Routines that end the process.
 const FATAL: &[&str] = &[
@@ -71,6 +88,8 @@ pub enum Reputation {
     Unknown,
     /// It returns, and does nothing that a return probe minds.
     SelfContained,
+    /// It runs only when memory has run out.
+    OutOfMemory,
     /// It ends the process.
     Fatal,
     /// It does not return.
@@ -101,26 +120,53 @@ impl Callee {
                 }),
             Destination::Direct(address) => Self {
                 address: Some(address),
-                reputation: reputation(code.name_at(address)),
+                reputation: reputation(code, code.name_at(address), Some(address)),
             },
-            Destination::Stored(slot) => code.slot(slot).map_or(Self::UNKNOWN, |slot| Self {
-                address: slot.target.filter(|&target| !code.is_plt(target)),
-                reputation: reputation(slot.name.as_deref()),
+            Destination::Stored(slot) => code.slot(slot).map_or(Self::UNKNOWN, |slot| {
+                let address = slot.target.filter(|&target| !code.is_plt(target));
+                Self {
+                    address,
+                    reputation: reputation(code, slot.name.as_deref(), address),
+                }
             }),
             Destination::Computed => Self::UNKNOWN,
+        }
+    }
+
+    /// A traced function. A program may give its own any name, so only glibc's are taken on trust.
+    pub fn traced(code: &dyn Code, address: u64) -> Self {
+        let is_trusted = code
+            .name_at(address)
+            .is_some_and(|name| is_glibc_routine(code, name, address));
+        Self {
+            address: Some(address),
+            reputation: if is_trusted {
+                Reputation::SelfContained
+            } else {
+                Reputation::Unknown
+            },
         }
     }
 
     pub fn may_return(self) -> bool {
         matches!(
             self.reputation,
-            Reputation::Unknown | Reputation::SelfContained
+            Reputation::Unknown | Reputation::SelfContained | Reputation::OutOfMemory
         )
     }
 }
 
-fn reputation(name: Option<&str>) -> Reputation {
+fn is_glibc_routine(code: &dyn Code, name: &str, address: u64) -> bool {
+    let public = name.trim_start_matches("__libc_").trim_start_matches('_');
+    SELF_CONTAINED_IN_GLIBC.contains(&public) && code.is_hookless_glibc(address)
+}
+
+fn reputation(code: &dyn Code, name: Option<&str>, address: Option<u64>) -> Reputation {
     match name.unwrap_or_default() {
+        NEW_HANDLER => Reputation::OutOfMemory,
+        name if address.is_some_and(|address| is_glibc_routine(code, name, address)) => {
+            Reputation::SelfContained
+        }
         name if SELF_CONTAINED.contains(&name) => Reputation::SelfContained,
         name if FATAL.contains(&name) => Reputation::Fatal,
         name if UNWINDING.contains(&name) => Reputation::Unwinding,

@@ -16,6 +16,8 @@ pub trait Code {
     fn slot(&self, address: u64) -> Option<Slot>;
     /// The symbol that starts at `address`.
     fn name_at(&self, address: u64) -> Option<&str>;
+    /// Whether `address` is in a glibc whose allocator has no hooks.
+    fn is_hookless_glibc(&self, address: u64) -> bool;
 }
 
 impl Code for Image {
@@ -44,5 +46,9 @@ impl Code for Image {
 
     fn name_at(&self, address: u64) -> Option<&str> {
         self.name_at(address)
+    }
+
+    fn is_hookless_glibc(&self, address: u64) -> bool {
+        self.is_hookless_glibc(address)
     }
 }

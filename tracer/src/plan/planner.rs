@@ -9,7 +9,7 @@ use super::{
     arch,
     bodies::Bodies,
     body::{Body, Refusal, Transfer},
-    callee::{Callee, Reputation},
+    callee::Callee,
     closed::Closure,
     code::Code,
     entry,
@@ -256,10 +256,7 @@ impl<'a> Planner<'a> {
 
     fn by_return_probe(&mut self, body: &Body) -> Option<Plan> {
         // A loop back to the entry would pile up return probes.
-        let itself = Callee {
-            address: Some(body.entry()),
-            reputation: Reputation::Unknown,
-        };
+        let itself = Callee::traced(self.bodies.code, body.entry());
         if !body.nodes[0].sources.is_empty() || !self.is_closed(itself) {
             return None;
         }

@@ -8,6 +8,9 @@ use crate::{resolve::Image, target::Process};
 /// has a return probe, the kernel drops the interrupted one's, whose return kills the target.
 const STACK_SWITCHERS: [&str; 4] = ["sigaltstack", "swapcontext", "setcontext", "jump_fcontext"];
 
+/// OpenSSL switches stacks only inside its `ASYNC_` functions, which no signal handler may call.
+const OPENSSL: &str = "libcrypto.so";
+
 /// Signals that a fault in the running instruction raises, and the two that glibc keeps for itself.
 const SYNCHRONOUS_SIGNALS: [i32; 9] = [
     libc::SIGILL,
@@ -38,7 +41,8 @@ impl Policy {
             .map(|signal| 1 << (signal - 1))
             .sum();
         let interruptible = starting || process.status()?.sigcgt & !synchronous != 0;
-        let switches_stacks = interruptible && STACK_SWITCHERS.iter().any(|name| image.uses(name));
+        let mut switchers = STACK_SWITCHERS.iter().flat_map(|name| image.users_of(name));
+        let switches_stacks = interruptible && switchers.any(|it| !it.name().starts_with(OPENSSL));
         let mut policy = Self::for_specimens(process)?;
         // Go moves stacks, and checks every return address on them.
         policy.return_probes &= !switches_stacks && !image.objects().any(|object| object.is_go());

@@ -16,6 +16,8 @@ const SPACING: u64 = 0x100;
 struct Program {
     bytes: Vec<u8>,
     lengths: Vec<u64>,
+    /// The name of the second, and whether it is glibc's.
+    callee: Option<(&'static str, bool)>,
 }
 
 impl Program {
@@ -34,6 +36,7 @@ impl Program {
                 .iter()
                 .map(|function| function.len() as u64)
                 .collect(),
+            callee: None,
         }
     }
 
@@ -77,20 +80,37 @@ impl Code for Program {
         None
     }
 
-    fn name_at(&self, _: u64) -> Option<&str> {
-        None
+    fn name_at(&self, address: u64) -> Option<&str> {
+        Some(self.callee.filter(|_| address == BASE + SPACING)?.0)
+    }
+
+    fn is_hookless_glibc(&self, _: u64) -> bool {
+        self.callee.is_some_and(|(_, is_glibc)| is_glibc)
     }
 }
 
-/// Each site's role and offset, with a `!` if it is single-stepped.
-fn sites(functions: &[&str], return_probes: bool) -> Result<Vec<String>, Refusal> {
+fn assemble(functions: &[&str]) -> Program {
     let bytes = |text: &&str| {
         text.split_whitespace()
             .map(|it| u8::from_str_radix(it, 16).unwrap())
             .collect()
     };
-    let plan =
-        Program::new(&functions.iter().map(bytes).collect::<Vec<_>>()).plan(return_probes)?;
+    Program::new(&functions.iter().map(bytes).collect::<Vec<_>>())
+}
+
+fn sites(functions: &[&str], return_probes: bool) -> Result<Vec<String>, Refusal> {
+    assemble(functions).plan(return_probes).map(describe)
+}
+
+/// The sites of a function whose callee has this name and makes an indirect call.
+fn sites_calling(function: &str, name: &'static str, is_glibc: bool) -> Vec<String> {
+    let mut program = assemble(&[function, "53  ff d7  5b  c3"]);
+    program.callee = Some((name, is_glibc));
+    describe(program.plan(true).unwrap())
+}
+
+/// Each site's role and offset, with a `!` if it is single-stepped.
+fn describe(plan: Plan) -> Vec<String> {
     let describe = |probe: &super::Probe| {
         let stepped = if probe.at.kind == HitKind::STEPPED {
             "!"
@@ -99,7 +119,7 @@ fn sites(functions: &[&str], return_probes: bool) -> Result<Vec<String>, Refusal
         };
         format!("{} {:x}{stepped}", probe.role, probe.at.address - BASE)
     };
-    Ok(plan.probes.iter().map(describe).collect())
+    plan.probes.iter().map(describe).collect()
 }
 
 #[track_caller]
@@ -170,6 +190,35 @@ fn a_branch_in_a_loop_does_not() {
     assert_sites(
         &["53  ff d3  85 c0  75 fa  5b  c3"],
         &["entry 0", "exit 8!"],
+    );
+}
+
+#[test]
+fn unless_the_loop_goes_round_only_when_memory_has_run_out() {
+    // push rbx; again: call rbx; test eax, eax; jz fail; pop rbx; ret; fail: call next; jmp again
+    let function = "53  ff d3  85 c0  74 02  5b  c3  e8 f2 00 00 00  eb f1";
+    assert_eq!(
+        sites_calling(function, "_ZSt15get_new_handlerv", false),
+        ["entry 0", "exit 5"]
+    );
+    assert_eq!(
+        sites_calling(function, "retry", false),
+        ["entry 0", "exit 8!"]
+    );
+}
+
+#[test]
+fn only_the_allocator_of_glibc_is_taken_for_closed() {
+    // push rbx; call next; pop rbx; ret
+    let function = "53  e8 fa 00 00 00  5b  c3";
+    assert_eq!(sites_calling(function, "malloc", true), ["entry+return 0"]);
+    assert_eq!(
+        sites_calling(function, "malloc", false),
+        ["entry 0", "exit 7!"]
+    );
+    assert_eq!(
+        sites_calling(function, "qsort", true),
+        ["entry 0", "exit 7!"]
     );
 }
 

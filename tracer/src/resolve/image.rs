@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result};
 use object::elf::PT_LOAD;
@@ -10,7 +10,7 @@ use object::elf::PT_LOAD;
 use super::demangle::readable;
 use super::frames::Extent;
 use super::loaded::{self, Loaded};
-use super::object::{Object, Objects};
+use super::object::{Object, ObjectId, Objects};
 use super::pattern::Pattern;
 use crate::target::Process;
 
@@ -24,6 +24,7 @@ pub struct Image {
     is_loading: bool,
     /// Every segment in address order, with its object's index in `loaded`.
     segments: Vec<(Range<u64>, usize)>,
+    hookless_glibc: OnceLock<Option<ObjectId>>,
 }
 
 impl Image {
@@ -51,6 +52,7 @@ impl Image {
             process,
             loaded,
             segments,
+            hookless_glibc: OnceLock::new(),
         }
     }
 
@@ -147,13 +149,27 @@ impl Image {
         addresses
     }
 
-    /// Whether the program may call this function: an object other than the C library imports it,
-    /// or it is linked into the executable.
+    /// Whether the program may call this function.
     pub fn uses(&self, raw_name: &str) -> bool {
-        let mut executable = self.objects().take(1);
-        self.objects()
-            .any(|it| !it.is_c_library() && it.imports(raw_name))
-            || executable.any(|it| it.functions_named(raw_name).next().is_some())
+        self.users_of(raw_name).next().is_some()
+    }
+
+    /// The objects other than the C library that import a function, and the executable if it is
+    /// linked into that.
+    pub fn users_of(&self, raw_name: &str) -> impl Iterator<Item = &Arc<Object>> {
+        let importers = (self.objects()).filter(|it| !it.is_c_library() && it.imports(raw_name));
+        let executable = self.objects().take(1);
+        importers.chain(executable.filter(|it| it.functions_named(raw_name).next().is_some()))
+    }
+
+    /// Whether `address` is in glibc 2.34 or later. That release dropped the allocator's hooks, and
+    /// brought `_Fork`.
+    pub fn is_hookless_glibc(&self, address: u64) -> bool {
+        let glibc = self.hookless_glibc.get_or_init(|| {
+            let glibc = self.objects().find(|it| it.name() == "libc.so.6")?;
+            glibc.functions_named("_Fork").next().map(|_| glibc.id())
+        });
+        (self.place(address)).is_some_and(|(loaded, _)| Some(loaded.object.id()) == *glibc)
     }
 
     /// The object that holds `address`, and the address in that object's terms.

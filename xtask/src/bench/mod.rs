@@ -4,6 +4,7 @@
 
 mod caller;
 mod cases;
+mod draw;
 mod machine;
 mod programs;
 mod section;

@@ -7,12 +7,15 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use testkit::{CephLab, Fixture, Redis, Target, run};
 
+/// Does this many units of work. A unit takes from a fraction of a millisecond to about ten.
+type Work = Box<dyn FnMut(u32) -> Result<()>>;
+
 /// A running program.
 pub struct Program {
     pub pid: u32,
     /// The files whose functions may be traced.
     pub files: Vec<PathBuf>,
-    round: Box<dyn FnMut() -> Result<()>>,
+    work: Work,
 }
 
 /// Copies a file into `folder`, under the same name.
@@ -36,62 +39,49 @@ pub fn ceph_from(folder: &Path) -> Result<CephLab> {
 
 impl Program {
     pub fn ceph(folder: &Path) -> Result<Self> {
-        let files = [
-            "/usr/bin/ceph-osd".into(),
-            library("libc.so.6"),
-            library("libstdc++.so.6"),
-        ];
-        let files = files
-            .iter()
-            .map(|file| copy_into(folder, file))
-            .collect::<Result<_>>()?;
+        let file = copy_into(folder, "/usr/bin/ceph-osd")?;
         let lab = ceph_from(folder)?;
-        let write = [
-            "bench",
-            "60",
-            "write",
-            "-b",
-            "4096",
-            "--max-objects",
-            "500",
-            "--no-cleanup",
-        ];
+        let pid = lab.osd_pid();
+        let work = move |units: u32| {
+            let mut rados = lab.rados();
+            rados.args("bench 60 write -b 4096 --no-cleanup --max-objects".split(' '));
+            run(rados.arg((100 * units).to_string()))?
+                .success()
+                .map(drop)
+        };
         Ok(Self {
-            pid: lab.osd_pid(),
-            files,
-            round: Box::new(move || run(lab.rados().args(write))?.success().map(drop)),
+            pid,
+            files: vec![file],
+            work: Box::new(work),
         })
     }
 
     pub fn redis(folder: &Path) -> Result<Self> {
         let file = copy_into(folder, "/usr/bin/redis-server")?;
         let server = Redis::start_from(&file)?;
-        let load = [
-            "-q",
-            "-n",
-            "3000",
-            "-P",
-            "32",
-            "-c",
-            "4",
-            "-r",
-            "1000",
-            "-t",
-            "set,get,hset,zadd",
-            "-s",
-        ];
         let pid = server.pid();
-        let round = move || {
-            run(Command::new("redis-benchmark")
-                .args(load)
-                .arg(server.socket()))?
-            .success()
-            .map(drop)
+        let work = move |units: u32| {
+            let mut load = Command::new("redis-benchmark");
+            load.args("-q -P 32 -c 4 -r 1000 -t set,get,hset,zadd -n".split(' '));
+            load.arg((256 * units).to_string()).arg("-s");
+            run(load.arg(server.socket()))?.success().map(drop)
         };
         Ok(Self {
             pid,
             files: vec![file],
-            round: Box::new(round),
+            work: Box::new(work),
+        })
+    }
+
+    /// libc and libstdc++, under a program that formats and parses records.
+    pub fn libraries(folder: &Path) -> Result<Self> {
+        let files = ["libc.so.6", "libstdc++.so.6"].map(|name| copy_into(folder, library(name)));
+        let mut command = Command::new(Fixture::new("bench/library_user.cpp").build()?);
+        let mut target = Target::spawn(command.env("LD_LIBRARY_PATH", folder))?;
+        Ok(Self {
+            pid: target.pid(),
+            files: files.into_iter().collect::<Result<_>>()?,
+            work: Box::new(move |units| target.work(&(200 * units).to_string()).map(drop)),
         })
     }
 
@@ -101,14 +91,14 @@ impl Program {
         Ok(Self {
             pid: target.pid(),
             files: vec![file],
-            round: Box::new(move || (0..10).try_for_each(|_| target.work("calm").map(drop))),
+            work: Box::new(move |units| (0..units).try_for_each(|_| target.work("calm").map(drop))),
         })
     }
 
-    /// Runs one round, and returns the CPU time that the program took, in nanoseconds.
-    pub fn round(&mut self) -> Result<f64> {
+    /// Does some units of work, and returns the CPU time that the program took, in nanoseconds.
+    pub fn round(&mut self, units: u32) -> Result<f64> {
         let before = self.cpu_time()?;
-        (self.round)()?;
+        (self.work)(units)?;
         Ok(self.cpu_time()? - before)
     }
 
