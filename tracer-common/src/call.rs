@@ -195,10 +195,7 @@ impl Reading {
         for kind in 0..HitKind::COUNT {
             self.hits.0[kind] = self.hits.0[kind].wrapping_sub(start.hits.0[kind]);
         }
-        for counter in 0..MAX_COUNTERS {
-            if counter >= counters {
-                break;
-            }
+        for counter in 0..counters.min(MAX_COUNTERS) {
             self.counters[counter] = self.counters[counter].wrapping_sub(start.counters[counter]);
         }
     }

@@ -167,15 +167,15 @@ bits! {
     ProcessFlags(u32) {
         /// Stop it after `exec` and when it loads a library, until its probes are in place.
         HOLD = 1,
+        /// It has touched the kernel's single-step page.
+        STEP_PAGE_MAPPED = 2,
         /// It has several threads. A stop can fail their system calls with `EINTR`, so a library
         /// is no reason for one.
         THREADED = 4,
         /// A function is still awaited from a library, which is reason enough.
         AWAITED = 8,
         /// Its children are traced too.
-FOLLOW = 16,
-/// It has touched the kernel's single-step page.
-        STEP_PAGE_MAPPED = 2,
+        FOLLOW = 16,
     }
 }
 

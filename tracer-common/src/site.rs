@@ -49,8 +49,8 @@ bits! {
         BARRIER = 1,
         /// A call of the site's function begins.
         OPEN = 2,
-/// The call adds to the thread's tallies.
-COUNT = 4,
+        /// The call adds to the thread's tallies.
+        COUNT = 4,
     }
 }
 
@@ -81,10 +81,10 @@ bits! {
         SWITCH = 8,
         /// The dynamic loader has changed the list of objects.
         LOADER = 16,
-/// The traced function's latest callee has returned.
-ENDS_PHASE = 32,
-/// It calls another.
-BEGINS_PHASE = 64,
+        /// The traced function's latest callee has returned.
+        ENDS_PHASE = 32,
+        /// It calls another.
+        BEGINS_PHASE = 64,
     }
 }
 

@@ -81,6 +81,8 @@ pub struct Thread {
     pub innermost_tag: u64,
     /// That call's slot.
     pub innermost_slot: u64,
+    /// A word through which its programs pass values that the verifier is not to follow.
+    pub scratch: u64,
     /// What it has taken from the overhead budget.
     pub debt: Debt,
     /// Its share of the perf events.
@@ -110,10 +112,7 @@ impl Thread {
             return Validity(0);
         }
         let mut valid = Validity::SCHEDULER;
-        for counter in 0..MAX_COUNTERS {
-            if counter >= counters {
-                break;
-            }
+        for counter in 0..counters.min(MAX_COUNTERS) {
             // The sign bit of each difference says "earlier". Branches here would double the
             // verifier's work for every counter.
             let read = self.counters[counter].failed_at.wrapping_sub(began);

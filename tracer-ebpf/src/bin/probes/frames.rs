@@ -3,7 +3,10 @@
 //! A fiber's call can end on another thread, so the table belongs to no thread. It is a plain
 //! array with a tag for each frame: a kernel hash map would cost more than all else in a hit.
 
-use core::sync::atomic::{Ordering, compiler_fence};
+use core::{
+    hint::black_box,
+    sync::atomic::{Ordering, compiler_fence},
+};
 
 use aya_ebpf::{
     bindings::{BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP},
@@ -16,7 +19,7 @@ use tracer_common::{
 
 use crate::{
     budget,
-    maps::{self, FRAMES, config, for_each_tally},
+    maps::{self, FRAMES, config},
     threads::{self, Moment},
 };
 
@@ -54,14 +57,13 @@ impl Place {
     /// The places that a frame with this tag can have.
     #[inline(always)]
     pub fn all_for(shared: &'static Shared, tag: u64) -> impl Iterator<Item = Self> {
-        let bucket = (tag >> (u64::BITS - BUCKETS.ilog2())) as usize;
-        (0..WAYS).map(move |way| Self::new(shared, bucket, way))
+        // An unrolled loop would give the verifier a copy of its body for each way.
+        (0..black_box(WAYS)).map(move |way| Self::new(shared, Self::bucket(tag), way))
     }
 
-    /// The place of a frame with this tag.
     #[inline(always)]
-    pub fn find(shared: &'static Shared, tag: u64) -> Option<Self> {
-        Self::all_for(shared, tag).find(|place| place.tag() == tag)
+    fn bucket(tag: u64) -> usize {
+        (tag >> (u64::BITS - BUCKETS.ilog2())) as usize
     }
 
     #[inline(always)]
@@ -104,10 +106,42 @@ pub fn count_lost(shared: &Shared, function: u16) {
 }
 
 impl Hit {
+    /// Hides a value from the verifier, which then follows the rest of the program once, and not
+    /// once for each value. Verifying is most of tracer's start-up.
+    #[inline(always)]
+    pub fn blur(&mut self, value: u64) -> u64 {
+        let scratch = Word::from_mut(&mut self.thread.scratch);
+        scratch.set(value);
+        scratch.get()
+    }
+
+    /// The first place for a frame with this tag that is `wanted`.
+    #[inline(always)]
+    pub fn find(&mut self, tag: u64, wanted: impl Fn(Place) -> bool) -> Option<Place> {
+        let shared = self.shared;
+        let place = |way| Place::new(shared, Place::bucket(tag), way);
+        let way = (0..WAYS).find(|&way| wanted(place(way)))?;
+        Some(place(self.blur(way as u64) as usize))
+    }
+
+    /// The place of a frame with this tag.
+    #[inline(always)]
+    pub fn find_tagged(&mut self, tag: u64) -> Option<Place> {
+        self.find(tag, |place| place.tag() == tag)
+    }
+
+    /// Claims a free place for a frame with this tag.
+    #[inline(always)]
+    pub fn claim_free(&mut self, tag: u64) -> Option<Place> {
+        self.find(tag, |place| place.claim(Tag::FREE))
+    }
+
     #[inline(always)]
     fn read(&mut self, into: &mut Reading) -> bool {
         if self.looks_inside {
-            for_each_tally(|index| into.counters[index] = self.thread.counters[index].offset);
+            for index in maps::tallies() {
+                into.counters[index] = self.thread.counters[index].offset;
+            }
         }
         threads::read(self.thread, self.moment, into)
     }

@@ -91,15 +91,11 @@ impl Selection {
         }
     }
 
-    /// Calls `each` with the place and the tag of every such call.
+    /// The place and the tag of every such call.
     #[inline(always)]
-    fn for_each(self, shared: &'static Shared, mut each: impl FnMut(Place, u64)) {
-        for place in Place::all_for(shared, self.slot) {
-            let tag = place.tag();
-            if tag == self.shared || tag == self.own {
-                each(place, tag);
-            }
-        }
+    fn places(self, shared: &'static Shared) -> impl Iterator<Item = (Place, u64)> {
+        let places = Place::all_for(shared, self.slot).map(|place| (place, place.tag()));
+        places.filter(move |&(_, tag)| tag == self.shared || tag == self.own)
     }
 }
 
@@ -191,15 +187,15 @@ impl Hit {
 
         // The slot is being used anew, so its calls have left unseen unless they handed over.
         let mut continues = repeats;
-        earlier.for_each(self.shared, |place, tag| {
-            let Some(frame) = place.frame() else { return };
+        for (place, tag) in earlier.places(self.shared) {
+            let Some(frame) = place.frame() else { continue };
             if frame.handed_over != 0 {
                 frame.handed_over = 0;
                 continues |= frame.function == site.function;
             } else if place.claim(tag) {
                 self.finish(place, Outcome::UNWOUND, 0);
             }
-        });
+        }
         if side.arrive.has(Arrive::OPEN)
             && !continues
             && let Some(period) = self.admits(site.function)
@@ -239,8 +235,7 @@ impl Hit {
         tag: u64,
         period: u16,
     ) {
-        let Some(place) = Place::all_for(self.shared, tag).find(|place| place.claim(Tag::FREE))
-        else {
+        let Some(place) = self.claim_free(tag) else {
             return count_lost(self.shared, site.function);
         };
         if let Some(frame) = place.frame() {
@@ -266,16 +261,16 @@ impl Hit {
     /// Makes a new call its thread's innermost, and notes in whose it began.
     #[inline(always)]
     fn nest(&mut self, frame: &mut Frame, tag: u64) {
-        let thread = &mut *self.thread;
         // A goroutine's slots count from the top of its stack, and so grow inwards.
         let is_inside = if frame.goroutine == 0 {
-            frame.slot <= thread.innermost_slot
+            frame.slot <= self.thread.innermost_slot
         } else {
-            frame.slot >= thread.innermost_slot
+            frame.slot >= self.thread.innermost_slot
         };
-        let is_nested = thread.innermost != 0
+        let is_nested = self.thread.innermost != 0
             && is_inside
-            && Place::find(self.shared, thread.innermost_tag).is_some();
+            && self.find_tagged(self.thread.innermost_tag).is_some();
+        let thread = &mut *self.thread;
         (frame.parent, frame.parent_tag, frame.parent_slot) = if is_nested {
             (
                 thread.innermost,
@@ -312,29 +307,26 @@ impl Hit {
             self.thread.repeat = calls.slot;
         }
         if leave.has(Leave::HAND_OVER) {
-            calls.for_each(self.shared, |place, _| {
-                place.frame().into_iter().for_each(|it| it.handed_over = 1)
-            });
+            for frame in calls
+                .places(self.shared)
+                .filter_map(|(place, _)| place.frame())
+            {
+                frame.handed_over = 1;
+            }
         } else if leave.has(Leave::EXIT | Leave::UNFOLLOWED) {
-            // A tail call is the last phase.
-            self.finish_phase(
-                calls.slot,
-                if leave.has(Leave::EXIT) {
-                    Outcome::MEASURED
-                } else {
-                    Outcome::UNFOLLOWED
-                },
-            );
             let outcome = if leave.has(Leave::EXIT) {
                 Outcome::MEASURED
             } else {
                 Outcome::UNFOLLOWED
             };
-            calls.for_each(self.shared, |place, tag| {
+            let outcome = Outcome(self.blur(outcome.0.into()) as u8);
+            // A tail call is the last phase.
+            self.finish_phase(calls.slot, outcome);
+            for (place, tag) in calls.places(self.shared) {
                 if place.claim(tag) {
                     self.finish(place, outcome, skipped);
                 }
-            });
+            }
         }
     }
 }

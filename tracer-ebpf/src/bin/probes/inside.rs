@@ -1,12 +1,12 @@
 //! What happens inside a traced call: its phases, and the calls that are only counted.
 
-use tracer_common::{Outcome, Site, SiteFlags, Tag};
+use tracer_common::{Outcome, Site, SiteFlags};
 
 use crate::{
     arch::Registers,
     frames::{Hit, Place},
     hit::Slot,
-    maps::{config, for_each_tally},
+    maps::{self, config},
 };
 
 /// Turns a slot's tag into that of its call's phase. No function's own tag differs in this bit.
@@ -29,12 +29,12 @@ impl Hit {
         } else {
             registers.value(times)
         });
-        for_each_tally(|index| {
+        for index in maps::tallies() {
             let amount =
                 u64::from(site.tallies >> index & 1) + u64::from(site.sums >> index & 1) * size;
             let tally = &mut self.thread.counters[index].offset;
             *tally = tally.wrapping_add(amount);
-        });
+        }
     }
 
     #[inline(always)]
@@ -57,7 +57,7 @@ impl Hit {
     #[inline(always)]
     pub fn finish_phase(&mut self, slot: u64, outcome: Outcome) {
         if self.has_phases()
-            && let Some(place) = Place::find(self.shared, slot ^ PHASE)
+            && let Some(place) = self.find_tagged(slot ^ PHASE)
             && place.claim(slot ^ PHASE)
         {
             self.finish(place, outcome, 0);
@@ -71,11 +71,15 @@ impl Hit {
             return None;
         }
         let tag = Slot::at(registers, site, &site.phase_at).tag(self);
-        let mut frames = Place::all_for(self.shared, tag)
-            .filter(|place| place.tag() == tag)
-            .filter_map(Place::frame);
-        let call = frames.find(|frame| frame.function == site.function)?;
-        let place = Place::all_for(self.shared, tag).find(|place| place.claim(Tag::FREE))?;
+        let is_own = |place: Place| {
+            place
+                .frame()
+                .is_some_and(|frame| frame.function == site.function)
+        };
+        let call = self
+            .find(tag, |place| place.tag() == tag && is_own(place))?
+            .frame()?;
+        let place = self.claim_free(tag)?;
         if let Some(frame) = place.frame() {
             (frame.slot, frame.goroutine, frame.caller) =
                 (call.slot, call.goroutine, registers.value(&site.callee));

@@ -92,28 +92,16 @@ pub fn config_address() -> *const Config {
     (&raw const CONFIG).cast()
 }
 
-/// Calls `each` with the index of every perf event in use.
+/// The indices of the perf events in use.
 #[inline(always)]
-pub fn for_each_counter(mut each: impl FnMut(usize)) {
-    for counter in 0..MAX_COUNTERS {
-        if counter as u32 >= config!(events) {
-            break;
-        }
-        each(counter);
-    }
+pub fn events() -> impl Iterator<Item = usize> {
+    (0..config!(events) as usize).map(|index| index % MAX_COUNTERS)
 }
 
-/// Likewise for the tallies, which come after them.
+/// Those of the tallies, which come after them.
 #[inline(always)]
-pub fn for_each_tally(mut each: impl FnMut(usize)) {
-    for counter in 0..MAX_COUNTERS {
-        if counter as u32 >= config!(counters) {
-            break;
-        }
-        if counter as u32 >= config!(events) {
-            each(counter);
-        }
-    }
+pub fn tallies() -> impl Iterator<Item = usize> {
+    (config!(events) as usize..config!(counters) as usize).map(|index| index % MAX_COUNTERS)
 }
 
 #[inline(always)]

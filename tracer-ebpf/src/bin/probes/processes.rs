@@ -9,7 +9,7 @@ use aya_log_ebpf::{debug, warn};
 use tracer_common::{Notice, NoticeKind, ProcessFlags, Shared, Thread, Usage, Word};
 
 use crate::{
-    maps::{self, NOTICES, PROCESSES, config, for_each_counter},
+    maps::{self, NOTICES, PROCESSES, config},
     threads,
 };
 
@@ -155,8 +155,8 @@ pub fn discount_step_page(thread: &mut Thread) {
         return;
     };
     *flags |= ProcessFlags::STEP_PAGE_MAPPED;
-    for_each_counter(|index| {
+    for index in maps::events() {
         let faults = u64::from(config!(fault_counters) >> index & 1);
         Word::from_mut(&mut thread.counters[index].offset).add(faults.wrapping_neg());
-    });
+    }
 }

@@ -4,7 +4,7 @@ use aya_ebpf::{bindings::BPF_NOEXIST, helpers::generated};
 use tracer_common::{NoticeKind, Reading, Shared, Thread, Usage, WINDOW_NS};
 
 use crate::{
-    maps::{self, THREADS, for_each_counter},
+    maps::{self, THREADS},
     processes,
 };
 
@@ -104,13 +104,13 @@ pub fn read(thread: &mut Thread, mut moment: Moment, into: &mut Reading) -> bool
         into.switches = moment.switches;
         into.migrations = fresh(&thread.migrations);
         into.hits.assign(&thread.hits);
-        for_each_counter(|index| {
+        for index in maps::events() {
             let counter = &mut thread.counters[index];
             match maps::read_counter(index, cpu) {
                 Some(value) => into.counters[index] = fresh(&counter.offset).wrapping_add(value),
                 None => counter.failed_at = moment.now,
             }
-        });
+        }
 
         if fresh(&thread.switches) == moment.switches {
             return true;
@@ -172,13 +172,13 @@ pub fn switch(previous: u64, next: u64, is_runnable: bool) {
 
 #[inline(always)]
 fn move_counters(thread: &mut Thread, now: u64, cpu: u32, apply: fn(u64, u64) -> u64) {
-    for_each_counter(|index| {
+    for index in maps::events() {
         let counter = &mut thread.counters[index];
         match maps::read_counter(index, cpu) {
             Some(value) => counter.offset = apply(counter.offset, value),
             None => counter.failed_at = now,
         }
-    });
+    }
 }
 
 /// Drops a task that is ending, and keeps its usage in the sum.
