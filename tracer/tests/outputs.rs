@@ -12,7 +12,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 use testkit::{Outcome, run};
 use tracer::{
-    collect::{Ending, FunctionInfo, Setup, Sink, Summary, Update},
+    collect::{Contention, Ending, FunctionInfo, Setup, Sink, Summary, Update},
     metric::{Metric, Sample},
     record::Recorder,
 };
@@ -63,6 +63,21 @@ fn record(folder: &TempDir, machine: &str) -> Result<PathBuf> {
         ..Summary::default()
     }))?;
     Ok(path)
+}
+
+/// A whole recording of these updates, and then these calls.
+fn record_these(path: &Path, updates: &[Update], calls: &[Sample]) -> Result<()> {
+    let mut recorder = Recorder::new(File::create(path)?);
+    recorder.setup(&Setup {
+        metrics: Metric::all([]),
+        ..Setup::default()
+    })?;
+    updates.iter().try_for_each(|it| recorder.update(it))?;
+    calls.iter().try_for_each(|it| recorder.sample(it))?;
+    recorder.update(&Update::Summary(Summary {
+        ending: Ending::Exit,
+        ..Summary::default()
+    }))
 }
 
 fn tracer(command: &str, files: &[&Path], options: &[&str]) -> Result<Outcome> {
@@ -254,5 +269,31 @@ fn a_cut_recording_says_so_and_no_report_overwrites_one() -> Result<()> {
         Some(1)
     );
     assert_eq!(fs::read(&file)?, bytes);
+    Ok(())
+}
+
+#[test]
+fn a_recording_of_contention_is_refused_where_calls_are_needed() -> Result<()> {
+    let folder = TempDir::new()?;
+    let (calls, lines) = (record(&folder, "a")?, folder.path().join("lines.rec"));
+    let updates = [
+        Update::Process(7, "a".into()),
+        Update::Contention(Contention::default()),
+    ];
+    record_these(&lines, &updates, &[])?;
+    tracer("report", &[&lines], &[])?.success()?;
+
+    let mut refusals = vec![
+        tracer("report", &[&calls, &lines], &[])?,
+        tracer("diff", &[&calls, &lines], &[])?,
+        tracer("diff", &[&lines, &lines], &[])?,
+    ];
+    for format in ["csv", "jsonl", "chrome", "hdr", "folded", "pprof"] {
+        refusals.push(tracer("report", &[&lines], &["--format", format])?);
+    }
+    for outcome in refusals {
+        assert_eq!((outcome.status.code(), &*outcome.stdout), (Some(1), ""));
+        assert!(outcome.stderr.contains("holds no calls"), "{outcome:#?}");
+    }
     Ok(())
 }

@@ -18,6 +18,10 @@ use crate::{
     },
 };
 
+/// Why most forms, and all merging and comparing, refuse such a recording.
+pub const CONTENTION_HAS_NO_CALLS: &str =
+    "a recording of contention holds no calls; report on it alone, as text, JSON or HTML";
+
 /// A file that is known to be writable, and keeps its contents until there is something to replace
 /// them with.
 pub struct Reserved {
@@ -158,9 +162,7 @@ impl Destination {
             let ([collector], Format::Text | Format::Json | Format::Html) =
                 (collectors, self.format)
             else {
-                bail!(
-                    "a recording of contention holds no calls; report on it alone, as text, JSON or HTML"
-                );
+                bail!(CONTENTION_HAS_NO_CALLS);
             };
             let report = ContentionReport::of(collector, found);
             return match self.format {

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 
 use super::{
     arguments::{self, Format},
-    output::Destination,
+    output::{CONTENTION_HAS_NO_CALLS, Destination},
     say,
 };
 use crate::{
@@ -40,6 +40,18 @@ fn require_functions<'a>(
     Ok(())
 }
 
+/// Fails if one of the recordings is of contention. A pipe is passed over, since a look would use it up.
+fn require_calls(files: &[PathBuf]) -> Result<()> {
+    for path in files.iter().filter(|path| path.is_file()) {
+        ensure!(
+            !Recording::open(path)?.is_of_contention()?,
+            "{}: {CONTENTION_HAS_NO_CALLS}",
+            path.display()
+        );
+    }
+    Ok(())
+}
+
 pub fn report(arguments: arguments::Report) -> Result<()> {
     let mut destination = Destination::open(&arguments.output, &arguments.files)?;
     let view = View {
@@ -53,38 +65,44 @@ pub fn report(arguments: arguments::Report) -> Result<()> {
         Format::Chrome => CallForm::Chrome,
         _ => return destination.write_report(&collect(&arguments.files, &view)?),
     };
-    let recordings = arguments
-        .files
-        .iter()
-        .map(|path| Recording::open(path))
-        .collect::<Result<Vec<_>>>()?;
+    export_calls(&arguments.files, view, form, &mut destination)
+}
+
+/// The calls are written as they are read, so whatever can be refused is refused first.
+fn export_calls(
+    files: &[PathBuf],
+    view: View,
+    form: CallForm,
+    destination: &mut Destination,
+) -> Result<()> {
+    require_calls(files)?;
+    let recordings = files.iter().map(|path| Recording::open(path));
+    let recordings = recordings.collect::<Result<Vec<_>>>()?;
     if !view.functions.is_empty() {
-        collect(
-            &arguments.files,
-            &View {
-                span: Some(0..0),
-                ..view.clone()
-            },
-        )?;
+        let only_names = View {
+            span: Some(0..0),
+            ..view.clone()
+        };
+        collect(files, &only_names)?;
     }
     destination.write_with(|out| {
         let mut writer = CallWriter::new(out, form, view, recordings.iter().map(|it| &it.setup))?;
-        recordings
-            .into_iter()
-            .try_for_each(|recording| recording.replay(&mut writer))?;
+        for recording in recordings {
+            recording.replay(&mut writer)?;
+        }
         writer.finish()
     })
 }
 
 fn collect(files: &[PathBuf], view: &View) -> Result<Vec<Collector>> {
-    let one = |path: &PathBuf| {
+    let mut collectors = Vec::new();
+    for path in files {
         let mut collector = Collector::new(view.clone());
-        Recording::open(path)?
-            .replay(&mut collector)
-            .map(|()| collector)
-    };
-    let collectors = files.iter().map(one).collect::<Result<Vec<_>>>()?;
-    require_functions(view, &collectors).map(|()| collectors)
+        Recording::open(path)?.replay(&mut collector)?;
+        collectors.push(collector);
+    }
+    require_functions(view, &collectors)?;
+    Ok(collectors)
 }
 
 pub fn diff(arguments: arguments::Diff) -> Result<u8> {
@@ -95,6 +113,7 @@ pub fn diff(arguments: arguments::Diff) -> Result<u8> {
         view.split.is_none(),
         "diff compares whole functions; leave out --by, or choose threads with --thread"
     );
+    require_calls(&files)?;
     let collect = |path: &Path| {
         let mut blocks = Blocks::new(&view, Recording::open(path)?.busy_span()?);
         Recording::open(path)?.replay(&mut blocks).map(|()| blocks)

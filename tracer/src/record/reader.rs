@@ -97,6 +97,17 @@ impl<R: Read> Recording<R> {
         Ok((chunk_header(kind, &self.chunk) == header).then_some(kind))
     }
 
+    /// Whether it is of a search for contention. Such a one has only plain updates, so the reading
+    /// stops at the first calls or stacks.
+    pub fn is_of_contention(mut self) -> Result<bool> {
+        while self.next_chunk()? == Some(UPDATE) {
+            if let Ok(Update::Contention(_)) = serde_json::from_slice(&self.chunk) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
     /// From the beginning of its first call to that of its last.
     pub fn busy_span(self) -> Result<Range<u64>> {
         struct Span(u64, u64);
