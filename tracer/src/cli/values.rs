@@ -9,25 +9,25 @@ use std::{
 
 use anyhow::{Result, anyhow, ensure};
 
-/// `10`, `1.5s`, `500ms`, `2m`.
-pub fn duration(text: &str) -> Result<Duration> {
+/// A bare number is of seconds.
+fn time(text: &str) -> Option<Duration> {
     let text = text.trim();
-    let parsed = match text.parse::<f64>() {
+    match text.parse::<f64>() {
         Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
         Err(_) => humantime::parse_duration(text).ok(),
-    };
-    parsed
+    }
+}
+
+/// `10`, `1.5s`, `500ms`, `2m`.
+pub fn duration(text: &str) -> Result<Duration> {
+    time(text)
         .filter(|it| !it.is_zero())
         .ok_or_else(|| anyhow!("write a positive time, such as 10, 500ms or 2m"))
 }
 
 /// A time since the start, which may be zero.
 pub fn moment(text: &str) -> Result<Duration> {
-    if text.trim().trim_end_matches('s') == "0" {
-        Ok(Duration::ZERO)
-    } else {
-        duration(text)
-    }
+    time(text).ok_or_else(|| anyhow!("write a time since the start, such as 0, 500ms or 2m"))
 }
 
 /// A time between reports.
@@ -110,6 +110,14 @@ mod tests {
                 .iter()
                 .all(|text| duration(text).is_err())
         );
+    }
+
+    #[test]
+    fn a_moment_may_be_zero_in_any_unit() {
+        for text in ["0", "0s", "0ms", "0.0", "0m"] {
+            assert_eq!(moment(text).unwrap(), Duration::ZERO, "{text}");
+        }
+        assert!(moment("-1").is_err());
     }
 
     #[test]
