@@ -8,7 +8,8 @@ use tracer_common::Outcome;
 use super::{
     arguments::{Format, Trace},
     listener::Listener,
-    output::{Destination, Reserved},
+    output::Destination,
+    reserved::Reserved,
     say,
     screen::Screen,
 };

@@ -8,6 +8,7 @@ mod listener;
 mod live;
 mod output;
 mod replay;
+mod reserved;
 mod screen;
 mod trace;
 mod values;

@@ -1,16 +1,17 @@
 //! Where a report goes.
 
 use std::{
-    fs::{self, File},
     io::{self, BufWriter, Write},
-    os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt},
-    path::{Path, PathBuf},
+    path::PathBuf,
 };
 
 use anyhow::{Context, Result, bail};
 use serde::Serialize;
 
-use super::arguments::{Format, Output};
+use super::{
+    arguments::{Format, Output},
+    reserved::Reserved,
+};
 use crate::{
     collect::Collector,
     report::{
@@ -21,73 +22,6 @@ use crate::{
 /// Why most forms, and all merging and comparing, refuse such a recording.
 pub const CONTENTION_HAS_NO_CALLS: &str =
     "a recording of contention holds no calls; report on it alone, as text, JSON or HTML";
-
-/// A file that is known to be writable, and keeps its contents until there is something to replace
-/// them with.
-pub struct Reserved {
-    path: PathBuf,
-    file: File,
-    mode: Option<u32>,
-    /// It was made for this run, and is still empty.
-    is_new: bool,
-}
-
-impl Reserved {
-    pub fn open(path: &Path) -> Result<Self> {
-        Self::with_mode(path, None)
-    }
-
-    /// One that only its owner will be able to read.
-    pub fn private(path: &Path) -> Result<Self> {
-        Self::with_mode(path, Some(0o600))
-    }
-
-    fn with_mode(path: &Path, mode: Option<u32>) -> Result<Self> {
-        let is_new = !path.exists();
-        let file = File::options()
-            .write(true)
-            .create(true)
-            .truncate(false)
-            .mode(mode.unwrap_or(0o666))
-            .open(path);
-        let file = file.with_context(|| format!("cannot write to {}", path.display()))?;
-        Ok(Self {
-            path: path.into(),
-            file,
-            mode,
-            is_new,
-        })
-    }
-
-    fn is_at(&self, path: &Path) -> bool {
-        let identity = |it: fs::Metadata| it.is_file().then(|| (it.dev(), it.ino()));
-        self.file
-            .metadata()
-            .ok()
-            .and_then(identity)
-            .is_some_and(|own| fs::metadata(path).ok().and_then(identity) == Some(own))
-    }
-
-    /// Empties it for writing.
-    pub fn take(&mut self) -> io::Result<File> {
-        self.is_new = false;
-        if self.file.metadata()?.is_file() {
-            self.mode.iter().try_for_each(|&mode| {
-                self.file.set_permissions(fs::Permissions::from_mode(mode))
-            })?;
-            self.file.set_len(0)?;
-        }
-        self.file.try_clone()
-    }
-}
-
-impl Drop for Reserved {
-    fn drop(&mut self) {
-        if self.is_new {
-            let _ = fs::remove_file(&self.path);
-        }
-    }
-}
 
 /// The JSON form of an output that is only a list of functions.
 #[derive(Serialize)]
@@ -144,15 +78,13 @@ impl Destination {
         let (format, is_stream) = (self.format, self.is_stream);
         self.write_with(|out| {
             match format {
-                Format::Json if is_stream => serde_json::to_writer(&mut *out, value)
-                    .map_err(Into::into)
-                    .and_then(|()| writeln!(out)),
-                Format::Json => serde_json::to_writer_pretty(&mut *out, value)
-                    .map_err(Into::into)
-                    .and_then(|()| writeln!(out)),
-                _ => text(out, value),
+                Format::Json if is_stream => serde_json::to_writer(&mut *out, value),
+                Format::Json => serde_json::to_writer_pretty(&mut *out, value),
+                _ => return Ok(text(out, value)?),
             }
-            .map_err(Into::into)
+            // As an `io::Error`, a closed pipe can be told from other failures.
+            .map_err(io::Error::from)?;
+            Ok(writeln!(out)?)
         })
     }
 

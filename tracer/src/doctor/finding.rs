@@ -7,7 +7,7 @@ use std::{
 
 use serde::Serialize;
 
-use crate::report::{printable, text::WIDTH};
+use crate::report::{WIDTH, printable};
 
 /// What a lack prevents if nothing works without it.
 pub const ALL_TRACING: &str = "all tracing";

@@ -1,5 +1,6 @@
 //! Tells what this machine supports, and how to mend what it lacks.
 
+mod catalogue;
 mod counters;
 mod finding;
 mod kernel;
@@ -10,7 +11,7 @@ use std::io::{self, Write};
 use anyhow::Result;
 use serde::Serialize;
 
-pub use self::counters::Catalogue;
+pub use self::catalogue::Catalogue;
 use self::{finding::Finding, self_test::ProbeCosts};
 use crate::{attach::preflight, report::SCHEMA};
 

@@ -6,12 +6,12 @@ use serde::Serialize;
 
 use super::{
     SCHEMA,
-    names::{fit, printable},
+    names::fit,
+    prose::{hanging, paragraph},
     units::{count, counted, percent, time},
 };
 use crate::collect::{CacheLine, Census, Collector, Contention, Ending, Offset, SharingKind};
 
-const WIDTH: usize = 100;
 /// The threads and the pieces of code that are shown for each offset. JSON has them all.
 const SHOWN: usize = 3;
 
@@ -100,36 +100,29 @@ impl<'a> ContentionReport<'a> {
 
     /// Writes it for a terminal.
     pub fn write(&self, out: &mut dyn Write) -> io::Result<()> {
-        let wrap = |out: &mut dyn Write, indent: &str, text: &str| {
-            let hanging = if indent.is_empty() {
-                String::new()
-            } else {
-                format!("{indent}  ")
-            };
-            let options = textwrap::Options::new(WIDTH)
-                .initial_indent(indent)
-                .subsequent_indent(&hanging);
-            writeln!(out, "{}", textwrap::fill(&printable(text), options))
+        let item = |out: &mut dyn Write, indent: &str, text: &str| {
+            hanging(out, indent, &format!("{indent}  "), text)
         };
-        self.heading().iter().try_for_each(|it| wrap(out, "", it))?;
+        self.heading()
+            .iter()
+            .try_for_each(|it| paragraph(out, "", it))?;
         for line in &self.lines {
             writeln!(out)?;
-            wrap(out, "", &line.title())?;
-            line.sentences()
-                .iter()
-                .try_for_each(|it| wrap(out, "  ", it))?;
+            paragraph(out, "", &line.title())?;
+            for sentence in line.sentences() {
+                item(out, "  ", &sentence)?;
+            }
             for offset in &line.found.offsets {
                 let [place, data, reads, writes, threads] = cells(offset);
-                wrap(
-                    out,
-                    "  ",
-                    &format!("{place}  {data}  {reads} reads, {writes} writes by {threads}"),
-                )?;
-                code(offset).try_for_each(|it| wrap(out, "      ", &it))?;
+                let uses = format!("{place}  {data}  {reads} reads, {writes} writes by {threads}");
+                item(out, "  ", &uses)?;
+                code(offset).try_for_each(|it| item(out, "      ", &it))?;
             }
         }
         writeln!(out)?;
-        self.footnotes().iter().try_for_each(|it| wrap(out, "", it))
+        self.footnotes()
+            .iter()
+            .try_for_each(|it| paragraph(out, "", it))
     }
 }
 

@@ -12,10 +12,12 @@ mod names;
 pub mod plan;
 pub mod profile;
 pub mod progress;
+mod prose;
 pub mod tail;
 pub mod text;
 mod units;
 
 pub use model::{Calls, FunctionReport, Report, SCHEMA, Statistics};
 pub use names::{fit, printable};
+pub(crate) use prose::{WIDTH, paragraph};
 pub use units::{count, counted, time};

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::{
     names::{fit, labels},
-    text::{WIDTH, paragraph},
+    prose::{WIDTH, paragraph},
     units::time,
 };
 use crate::{

@@ -5,20 +5,17 @@ use std::io::{self, Write};
 use super::{
     inside,
     model::{FunctionReport, Report, Statistics},
-    names::{fit, labels, printable},
+    names::{fit, labels},
+    prose::{LISTED, WIDTH, paragraph, some_of},
     units::{amount, count, counted, percent, time, value},
 };
 use crate::collect::{Group, Split};
 
-/// No line is longer.
-pub(crate) const WIDTH: usize = 100;
 /// The room for why a function has no calls.
 const VERDICT_WIDTH: usize = 42;
 const SLOWEST_LISTED: usize = 3;
 const HISTOGRAM_ROWS: usize = 8;
 const BAR_WIDTH: f64 = 50.0;
-/// The most running calls and processes to list.
-const LISTED: usize = 5;
 
 /// The titles of [`cells`].
 pub(super) const COLUMNS: [&str; 8] = [
@@ -63,14 +60,6 @@ pub fn write(out: &mut dyn Write, report: &Report) -> io::Result<()> {
         writeln!(out)?;
     }
     notes.iter().try_for_each(|note| paragraph(out, "", note))
-}
-
-/// Writes prose, wrapped.
-pub(crate) fn paragraph(out: &mut dyn Write, indent: &str, text: &str) -> io::Result<()> {
-    let options = textwrap::Options::new(WIDTH)
-        .initial_indent(indent)
-        .subsequent_indent(indent);
-    writeln!(out, "{}", textwrap::fill(&printable(text), options))
 }
 
 pub(super) fn heading(report: &Report) -> [String; 2] {
@@ -224,15 +213,6 @@ fn caveats(function: &FunctionReport) -> impl Iterator<Item = String> {
         .chain(info.refused.clone())
         .chain(inlined)
         .chain(info.notes.clone())
-}
-
-/// The first few, and how many more there are.
-pub(super) fn some_of(all: impl ExactSizeIterator<Item = String>) -> String {
-    let more = all
-        .len()
-        .checked_sub(LISTED + 1)
-        .map(|more| format!("{} more", more + 1));
-    Vec::from_iter(all.take(LISTED).chain(more)).join(", ")
 }
 
 fn calls(function: &FunctionReport) -> String {

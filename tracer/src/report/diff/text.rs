@@ -7,7 +7,7 @@ use crate::{
     metric::Unit,
     report::{
         names::{fit, labels},
-        text::{WIDTH, paragraph, some_of},
+        prose::{WIDTH, paragraph, some_of},
         units::{count, value},
     },
 };

@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::{ProfileReport, text::share};
 use crate::{
     collect::Collector,
-    report::{count, fit, text::WIDTH},
+    report::{count, fit, prose::WIDTH},
 };
 
 const LISTED: usize = 15;

@@ -9,7 +9,7 @@ use super::{Annotation, Node, ProfileReport, annotation::Annotated};
 use crate::{
     report::{
         Report, count, counted, fit,
-        text::{WIDTH, paragraph},
+        prose::{WIDTH, paragraph},
     },
     resolve::SourceLine,
 };
