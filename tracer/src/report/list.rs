@@ -49,7 +49,7 @@ pub fn write(out: &mut dyn Write, functions: &[Listed]) -> io::Result<()> {
         let reason = info
             .refused
             .as_ref()
-            .map_or(String::new(), |why| format!("  ({why})"));
+            .map_or(String::new(), |why| format!("  ({})", printable(why)));
         writeln!(
             out,
             "{cost:>8} {:>8}  {object:<18} {source:<26} {name}{signature}{reason}",
@@ -57,4 +57,26 @@ pub fn write(out: &mut dyn Write, functions: &[Listed]) -> io::Result<()> {
         )?;
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_in_a_refusal_stays_text() {
+        let info = FunctionInfo {
+            refused: Some("it jumps to a\x1b[2J\n".into()),
+            ..FunctionInfo::default()
+        };
+        let listed = Listed {
+            info,
+            size: 1,
+            source: None,
+            typical_cost_ns: None,
+        };
+        let mut out = Vec::new();
+        write(&mut out, &[listed]).unwrap();
+        assert!(out.ends_with(b"(it jumps to a\\u{1b}[2J\\n)\n"));
+    }
 }
