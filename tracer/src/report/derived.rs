@@ -6,7 +6,7 @@ use super::model::{FunctionReport, Statistics};
 use crate::collect::Setup;
 
 /// What perf and sysfs call the two counters that the ratios rest on.
-const INSTRUCTIONS: [&str; 2] = ["instructions", "inst_retired"];
+pub const INSTRUCTIONS: [&str; 2] = ["instructions", "inst_retired"];
 const CYCLES: [&str; 3] = ["cycles", "cpu-cycles", "cpu_cycles"];
 
 /// A counter's name, taken apart.
@@ -28,6 +28,11 @@ impl<'a> Spelling<'a> {
             ),
         }
     }
+}
+
+/// Whether a metric is one of these events, whatever its unit and its modes.
+pub fn is_any_of(metric: &str, events: &[&str]) -> bool {
+    events.contains(&Spelling::of(metric).event.as_str())
 }
 
 /// For each counter that `is_wanted`, its mean over that of one of `bases` in the same scope.

@@ -5,7 +5,10 @@ use std::ops::Range;
 use indexmap::IndexMap;
 use serde::Serialize;
 
-use super::units::{amount, time};
+use super::{
+    derived::{INSTRUCTIONS, is_any_of},
+    units::{amount, time},
+};
 use crate::{
     collect::{Collector, Merged},
     metric::{CPU_TIME, Sample},
@@ -16,7 +19,7 @@ pub const TYPICAL: Range<f64> = 0.25..0.75;
 /// Those that count as slow.
 pub const SLOW: Range<f64> = 0.99..1.0;
 /// With fewer calls, the slowest 1% is less than one.
-const LEAST_CALLS: u64 = 100;
+pub const LEAST_CALLS: u64 = 100;
 /// Slow calls that take less than this many times the typical ones are no tail.
 const LEAST_RATIO: f64 = 2.0;
 /// The most that a minor page fault plausibly costs, in nanoseconds.
@@ -119,10 +122,8 @@ fn explain(wall: Contrast, metrics: &IndexMap<String, Contrast>) -> (Cause, Stri
         "nothing that was measured explains it".into(),
     );
     let find = |names: &[&str]| {
-        metrics
-            .iter()
-            .find(|(key, _)| names.iter().any(|it| key.split(':').next() == Some(it)))
-            .map(|(_, it)| *it)
+        let found = metrics.iter().find(|(key, _)| is_any_of(key, names));
+        found.map(|(_, it)| *it)
     };
     let Some(cpu) = find(&["cpu-time"]) else {
         return unexplained;
@@ -142,7 +143,7 @@ fn explain(wall: Contrast, metrics: &IndexMap<String, Contrast>) -> (Cause, Stri
         );
     }
     let faults = find(&["page-faults", "faults", "minor-faults"]).map_or(0.0, Contrast::excess);
-    let instructions = find(&["instructions"]);
+    let instructions = find(&INSTRUCTIONS);
     // Time that grows by some factor is the product of more work and slower work.
     if let Some(work) = instructions.filter(|it| it.ratio().powi(2) >= cpu.ratio()) {
         return (
@@ -241,6 +242,17 @@ mod tests {
             .iter()
             .map(|&(name, typical, slow)| (name.into(), Contrast { typical, slow }));
         explain(wall, &counters.chain([("cpu-time".into(), wall)]).collect()).0
+    }
+
+    #[test]
+    fn instructions_explain_a_tail_under_any_of_their_names() {
+        for name in ["cpu_core/instructions/u", "inst_retired", "Instructions"] {
+            assert_eq!(
+                cause(&[(name, 1e4, 9e4)]),
+                Cause::MoreInstructions,
+                "{name}"
+            );
+        }
     }
 
     #[test]

@@ -11,7 +11,7 @@ use serde::Serialize;
 
 use self::tree::Tree;
 pub use self::{annotation::Annotation, tree::Node};
-use super::tail::{SLOW, TYPICAL};
+use super::tail::{LEAST_CALLS, SLOW, TYPICAL};
 use crate::{
     collect::{
         Collector, Merged, Ranking, band_of,
@@ -22,8 +22,6 @@ use crate::{
 
 /// With fewer samples, the slow or the typical calls get no shares.
 const LEAST_SAMPLES: f64 = 10.0;
-/// With fewer calls, the slowest 1% is less than one.
-const LEAST_CALLS: u64 = 100;
 
 /// The profile of one traced function, or of whole processes.
 #[derive(Debug, Serialize)]
