@@ -297,3 +297,31 @@ fn a_recording_of_contention_is_refused_where_calls_are_needed() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn calls_without_a_wall_time_make_no_report_panic() -> Result<()> {
+    let folder = TempDir::new()?;
+    let file = folder.path().join("odd.rec");
+    let functions = [2, 3].map(|id| Update::Function(id, FunctionInfo::default()));
+    let mut outer = Sample {
+        function: 2,
+        valid: 0b10,
+        ..Sample::default()
+    };
+    outer.values[1] = 1000;
+    let callee = Sample {
+        is_phase: true,
+        ..outer.clone()
+    };
+    let inner = Sample {
+        function: 3,
+        parent: 2,
+        ..outer.clone()
+    };
+    record_these(&file, &functions, &[callee, inner, outer])?;
+    for format in ["text", "json", "html"] {
+        tracer("report", &[&file], &["--format", format])?.success()?;
+        tracer("diff", &[&file, &file], &["--format", format])?.success()?;
+    }
+    Ok(())
+}

@@ -8,7 +8,6 @@ use serde::Serialize;
 
 use super::{
     contention::Contention,
-    portion::Portion,
     profile::Profile,
     row::Row,
     sink::Sink,
@@ -176,22 +175,10 @@ impl Collector {
         }
     }
 
-    /// The calls that ran inside those of `function`: their function, its row, and whether they are
-    /// from windows.
-    pub fn children_of(
-        &self,
-        function: u16,
-    ) -> impl Iterator<Item = (&FunctionInfo, &Row, bool, &Portion)> {
-        self.children
-            .get(&function)
-            .into_iter()
-            .flatten()
-            .filter_map(|id| Some((self.functions.get(id)?, &self.rows[usize::from(*id)])))
-            .flat_map(move |(info, row)| {
-                row.nested()
-                    .filter(move |(parent, ..)| *parent == function)
-                    .map(move |(_, is_sampled, calls)| (info, row, is_sampled, calls))
-            })
+    /// The functions that have run directly inside `function`, and their rows. None under a split.
+    pub fn children_of(&self, function: u16) -> impl Iterator<Item = (&FunctionInfo, &Row)> {
+        let ids = self.children.get(&function).into_iter().flatten();
+        ids.filter_map(|id| Some((self.functions.get(id)?, &self.rows[usize::from(*id)])))
     }
 
     /// The rows of one of `functions`: its plain one, and then its groups.

@@ -213,14 +213,20 @@ impl Row {
         })
     }
 
-    /// Its calls inside other traced ones, by their function, each with whether it is from windows.
-    pub fn nested(&self) -> impl Iterator<Item = (u16, bool, &Portion)> {
-        let strata = [(false, &self.exact), (true, &self.sampled)];
-        strata.into_iter().flat_map(|(is_sampled, it)| {
-            it.nested
-                .iter()
-                .map(move |(&parent, calls)| (parent, is_sampled, calls))
-        })
+    /// Its calls inside `parent`, each kind with the calls that one of them stands for. That is
+    /// `exact_weight` for those from outside windows.
+    pub fn nested_in(
+        &self,
+        parent: u16,
+        exact_weight: f64,
+    ) -> impl Iterator<Item = (f64, &Portion)> {
+        let strata = [
+            (exact_weight, &self.exact),
+            (self.sampled_weight(), &self.sampled),
+        ];
+        strata
+            .into_iter()
+            .filter_map(move |(weight, it)| Some((weight, it.nested.get(&parent)?)))
     }
 
     /// Its calls by wall time, each kind with the calls that one of them stands for.
