@@ -19,6 +19,12 @@ pub struct Blocks {
     length: u64,
 }
 
+/// Its figures.
+pub(super) struct Reports {
+    pub whole: Report,
+    pub blocks: Vec<Report>,
+}
+
 impl Blocks {
     /// For a trace whose calls begin between these two times.
     pub fn new(view: &View, busy: std::ops::Range<u64>) -> Self {
@@ -38,14 +44,11 @@ impl Blocks {
         }
     }
 
-    pub(super) fn reports(&self) -> (Report, Vec<Report>) {
-        (
-            Report::of([&self.whole]),
-            self.blocks
-                .iter()
-                .map(|block| Report::of([block]))
-                .collect(),
-        )
+    pub(super) fn reports(&self) -> Reports {
+        Reports {
+            whole: Report::of([&self.whole]),
+            blocks: self.blocks.iter().map(|it| Report::of([it])).collect(),
+        }
     }
 
     fn each(&mut self) -> impl Iterator<Item = &mut Collector> {

@@ -59,23 +59,20 @@ impl FromStr for Rule {
                 .unwrap_or(bound.len()),
         );
         let number: f64 = number.parse().ok().context(FORM)?;
-        let scale = [
-            ("", 1.0),
-            ("ns", 1.0),
-            ("us", 1e3),
-            ("µs", 1e3),
-            ("ms", 1e6),
-            ("s", 1e9),
-        ]
-        .into_iter()
-        .find(|it| it.0 == unit);
+        let scale = match unit {
+            "" | "ns" => Some(1.0),
+            "us" | "µs" => Some(1e3),
+            "ms" => Some(1e6),
+            "s" => Some(1e9),
+            _ => None,
+        };
         let bound = match (unit, scale) {
             ("%", _) if is_signed || above => Bound::Share(number / 100.0),
             ("%", _) => {
                 bail!("write <-{number}% for a fall, or <+{number}% for less than that rise")
             }
-            (_, Some((_, scale))) if is_signed => Bound::Difference(number * scale),
-            (_, Some((_, scale))) => Bound::Level(number * scale),
+            (_, Some(scale)) if is_signed => Bound::Difference(number * scale),
+            (_, Some(scale)) => Bound::Level(number * scale),
             _ => bail!("`{unit}` is no unit; write %, ns, us, ms or s"),
         };
         Ok(Self {
