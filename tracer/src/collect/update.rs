@@ -151,15 +151,14 @@ pub struct Summary {
 }
 
 impl Summary {
+    /// One function's entry in `lost`.
+    pub fn lost_calls(&self, function: u16) -> u64 {
+        let entry = self.lost.iter().find(|(id, _)| *id == function);
+        entry.map_or(0, |(_, calls)| *calls)
+    }
+
     /// The part of it that came after an `earlier` one. An interval has no ending of its own.
     pub fn since(&self, earlier: &Self) -> Self {
-        let lost_before = |id| {
-            earlier
-                .lost
-                .iter()
-                .find(|(it, _)| *it == id)
-                .map_or(0, |(_, lost)| *lost)
-        };
         Self {
             duration: self.duration.saturating_sub(earlier.duration),
             ending: Ending::Running,
@@ -168,7 +167,7 @@ impl Summary {
             lost: self
                 .lost
                 .iter()
-                .map(|&(id, lost)| (id, lost - lost_before(id)))
+                .map(|&(id, lost)| (id, lost - earlier.lost_calls(id)))
                 .collect(),
         }
     }

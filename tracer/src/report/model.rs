@@ -6,14 +6,15 @@ use indexmap::{IndexMap, IndexSet};
 use serde::Serialize;
 use tracer_common::Outcome;
 
-use super::derived;
-use super::inside::Breakdown;
-use super::profile::{Annotation, ProfileReport};
-use super::tail::{SlowCall, Tail};
+use super::{
+    derived,
+    inside::Breakdown,
+    profile::{Annotation, ProfileReport},
+    tail::{SlowCall, Tail},
+};
 use crate::{
     collect::{
-        Collector, Ending, FunctionInfo, Group, Merged, Mixture, Part, Resident, Row, Running,
-        SLOWEST,
+        Collector, Ending, FunctionInfo, Group, Merged, Mixture, Part, Resident, Running, SLOWEST,
     },
     metric::{BUILT_IN, Unit, WALL_TIME},
 };
@@ -266,107 +267,78 @@ impl Report {
 }
 
 impl Calls {
+    fn of(row: &Merged) -> Self {
+        let count = |outcome| row.sum(|part| part.row.count(outcome));
+        let lost_to = LostTo {
+            full_buffer: row.sum(|part| unrecorded(row, part)),
+            unfollowed_jump: count(Outcome::UNFOLLOWED),
+            window_end: count(Outcome::CUT_OFF),
+        };
+        Self {
+            measured: count(Outcome::MEASURED),
+            unwound: count(Outcome::UNWOUND),
+            in_flight: count(Outcome::IN_FLIGHT),
+            lost: lost_to.full_buffer + lost_to.unfollowed_jump + lost_to.window_end,
+            estimated_total: lost_to.added_to(row.total().best),
+            lost_to,
+        }
+    }
+
     /// The calls whose entry was seen.
     pub fn seen(&self) -> u64 {
         self.measured + self.unwound + self.in_flight + self.lost
     }
 }
 
+impl LostTo {
+    /// An estimate from the records, with the calls that left none.
+    fn added_to(&self, estimate: f64) -> u64 {
+        (estimate.round() as u64).saturating_add(self.full_buffer)
+    }
+}
+
+impl Sampling {
+    fn of(row: &Merged, calls: &Calls) -> Self {
+        let (total, lost) = (row.total(), &calls.lost_to);
+        Self {
+            traced_share: calls.seen() as f64 / calls.estimated_total.max(1) as f64,
+            total_at_least: lost.added_to(total.low),
+            total_at_most: total.high.is_finite().then(|| lost.added_to(total.high)),
+        }
+    }
+}
+
 impl FunctionReport {
     fn of(row: &Merged, metrics: &IndexMap<&str, Unit>) -> Self {
-        let info = row.info;
-        let count = |outcome| row.sum(|part| part.row.count(outcome));
-        // A call that left no record belongs to no group.
-        let unrecorded = |part: &Part| {
-            part.collector
-                .summary
-                .lost
-                .iter()
-                .find(|(id, _)| *id == part.id && row.group.is_none())
-                .map_or(0, |(_, lost)| *lost)
-        };
-        let lost_to = LostTo {
-            full_buffer: row.sum(unrecorded),
-            unfollowed_jump: count(Outcome::UNFOLLOWED),
-            window_end: count(Outcome::CUT_OFF),
-        };
-        let total = row.total();
-        let whole = |calls: f64| (calls.round() as u64).saturating_add(row.sum(unrecorded));
-        let calls = Calls {
-            measured: count(Outcome::MEASURED),
-            unwound: count(Outcome::UNWOUND),
-            in_flight: count(Outcome::IN_FLIGHT),
-            lost: lost_to.full_buffer + lost_to.unfollowed_jump + lost_to.window_end,
-            lost_to,
-            estimated_total: whole(total.best),
-        };
-        let sampling = row.was_sampled().then(|| Sampling {
-            traced_share: calls.seen() as f64 / calls.estimated_total.max(1) as f64,
-            total_at_least: whole(total.low),
-            total_at_most: total.high.is_finite().then(|| whole(total.high)),
-        });
+        let calls = Calls::of(row);
         let metrics: IndexMap<String, _> = metrics
             .iter()
             .filter_map(|(&name, &unit)| Some((name.into(), Statistics::of(row, name, unit)?)))
             .collect();
-        let jitter = row
-            .parts
-            .iter()
-            .map(|part| part.collector.setup.jitter)
-            .fold(0.0, f64::max);
-        let noise_floor = jitter
-            + CALIBRATION_ERROR * row.sum(|part| part.row.overhead())
-                / calls.measured.max(1) as f64;
-        let mut running =
-            Vec::from_iter(row.parts.iter().flat_map(|part| part.row.running.clone()));
-        running.sort_by_key(|call| Reverse(call.wall_time_ns));
-        let slowest = row.parts.iter().flat_map(|part| {
-            part.row
-                .slowest
-                .iter()
-                .map(|it| SlowCall::of(part.collector, it))
-        });
-        let mut slowest = Vec::from_iter(slowest);
-        slowest.sort_by_key(|call| Reverse(call.wall_time_ns));
-        slowest.truncate(SLOWEST);
-        let Part {
-            collector,
-            row: first,
-            ..
-        } = row.parts[0];
-        let residents = row
-            .parts
-            .iter()
-            .filter_map(|it| it.collector.residents.get(&it.id));
-        let mut already_running = Vec::from_iter(residents.flatten().cloned());
-        already_running.sort_by_key(|it| Reverse(it.cpu_time_ns));
+        let noise_floor = noise_floor(row, calls.measured);
+        let median = metrics.get(BUILT_IN[WALL_TIME]).and_then(|it| it.p50);
+        let already_running = residents(row);
+        let is_silent =
+            calls.seen() == 0 && row.info.refused.is_none() && already_running.is_empty();
         Self {
-            info: info.clone(),
+            info: row.info.clone(),
             group: row.group.cloned(),
-            no_calls: (calls.seen() == 0 && info.refused.is_none() && already_running.is_empty())
-                .then(|| why_no_calls(collector, info, first)),
-            calls_per_second: row.sum(|part| {
-                (part.row.total().best + unrecorded(part) as f64) * 1e9
-                    / part.collector.duration().max(1) as f64
-            }),
-            callees: Breakdown::by_callee(row, &metrics),
-            nested: Breakdown::by_nesting(row, &metrics),
-            tail: Tail::of(row, metrics.keys(), calls.measured, noise_floor),
-            calls,
-            sampling,
-
-            noise_floor_ns: noise_floor as u64,
+            no_calls: is_silent.then(|| why_no_calls(row)),
+            calls_per_second: calls_per_second(row),
+            sampling: row.was_sampled().then(|| Sampling::of(row, &calls)),
             ipc: derived::ipc(&metrics),
             per_kilo_instruction: derived::per_kilo_instruction(&metrics),
-            below_noise_floor: metrics
-                .first()
-                .and_then(|(_, wall)| wall.p50)
-                .is_some_and(|p50| p50 < noise_floor as u64),
-            metrics,
+            noise_floor_ns: noise_floor as u64,
+            below_noise_floor: median.is_some_and(|it| it < noise_floor as u64),
             histogram: octaves(&row.mixture(BUILT_IN[WALL_TIME])),
-            slowest,
-            running,
+            tail: Tail::of(row, metrics.keys(), calls.measured, noise_floor),
+            callees: Breakdown::by_callee(row, &metrics),
+            nested: Breakdown::by_nesting(row, &metrics),
+            slowest: slowest(row),
+            running: running(row),
             already_running,
+            calls,
+            metrics,
         }
     }
 
@@ -414,7 +386,56 @@ impl Statistics {
     }
 }
 
-fn why_no_calls(collector: &Collector, info: &FunctionInfo, row: &Row) -> String {
+/// One trace's calls that left no record. They belong to no group.
+fn unrecorded(row: &Merged, part: &Part) -> u64 {
+    match row.group {
+        None => part.collector.summary.lost_calls(part.id),
+        Some(_) => 0,
+    }
+}
+
+fn calls_per_second(row: &Merged) -> f64 {
+    row.sum(|part| {
+        let calls = part.row.total().best + unrecorded(row, part) as f64;
+        calls * 1e9 / part.collector.duration().max(1) as f64
+    })
+}
+
+fn noise_floor(row: &Merged, measured: u64) -> f64 {
+    let jitters = row.parts.iter().map(|part| part.collector.setup.jitter);
+    let overhead = row.sum(|part| part.row.overhead());
+    jitters.fold(0.0, f64::max) + CALIBRATION_ERROR * overhead / measured.max(1) as f64
+}
+
+fn slowest(row: &Merged) -> Vec<SlowCall> {
+    let mut calls = Vec::new();
+    for part in &row.parts {
+        let own = part.row.slowest.iter();
+        calls.extend(own.map(|it| SlowCall::of(part.collector, it)));
+    }
+    calls.sort_by_key(|call| Reverse(call.wall_time_ns));
+    calls.truncate(SLOWEST);
+    calls
+}
+
+fn running(row: &Merged) -> Vec<Running> {
+    let mut calls = Vec::from_iter(row.parts.iter().flat_map(|part| part.row.running.clone()));
+    calls.sort_by_key(|call| Reverse(call.wall_time_ns));
+    calls
+}
+
+fn residents(row: &Merged) -> Vec<Resident> {
+    let lists = row
+        .parts
+        .iter()
+        .filter_map(|part| part.collector.residents.get(&part.id));
+    let mut threads = Vec::from_iter(lists.flatten().cloned());
+    threads.sort_by_key(|it| Reverse(it.cpu_time_ns));
+    threads
+}
+
+fn why_no_calls(Merged { info, parts, .. }: &Merged) -> String {
+    let Part { collector, row, .. } = parts[0];
     match &info.interposed_by {
         Some(library) => format!("interposed by {library}"),
         None if !info.inlined_into.is_empty() => "inlined".into(),

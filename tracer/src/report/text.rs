@@ -182,7 +182,7 @@ fn caveats(function: &FunctionReport) -> impl Iterator<Item = String> {
         )
     });
     let residents = function.already_running.iter().take(LISTED).map(|it| {
-        let on_cpu = (it.cpu_time_ns).map_or(String::new(), |it| {
+        let on_cpu = it.cpu_time_ns.map_or(String::new(), |it| {
             format!("{} on a CPU and ", time(it as f64))
         });
         let switches = count(it.context_switches);
@@ -191,8 +191,8 @@ fn caveats(function: &FunctionReport) -> impl Iterator<Item = String> {
             it.tid, it.thread
         )
     });
-    let others = (function.already_running.len().checked_sub(LISTED + 1))
-        .map(|it| format!("and {}", counted(it as u64 + 1, "more thread")));
+    let unlisted = function.already_running.len().saturating_sub(LISTED);
+    let others = (unlisted > 0).then(|| format!("and {}", counted(unlisted as u64, "more thread")));
     let too_short = function
         .below_noise_floor
         .then(|| "Under the noise floor: its times cannot be told from the probes' own.".into());
@@ -204,7 +204,11 @@ fn caveats(function: &FunctionReport) -> impl Iterator<Item = String> {
         .get("cpu-time")
         .is_some_and(|it| it.mean < function.noise_floor_ns as f64)
         && !function.below_noise_floor;
-    let swamped = is_swamped.then(|| "The probes inside it took far longer than its own work, which may add waiting for locks and CPUs.".into());
+    let swamped = is_swamped.then(|| {
+        "The probes inside it took far longer than its own work, which may add waiting for locks \
+         and CPUs."
+            .into()
+    });
     running
         .chain(residents)
         .chain(others)
@@ -333,7 +337,13 @@ pub(super) fn footnotes(report: &Report) -> Vec<String> {
         let names: Vec<_> = group.iter().map(|(name, _)| name.as_str()).collect();
         format!("Not measured: {}: {}.", names.join(", "), group[0].1)
     });
-    let missed = (report.missed_switches > 0).then(|| format!("The kernel left out {} of the target's context switches. A call around one has only a wall time.", count(report.missed_switches)));
+    let missed = (report.missed_switches > 0).then(|| {
+        format!(
+            "The kernel left out {} of the target's context switches. A call around one has only \
+             a wall time.",
+            count(report.missed_switches)
+        )
+    });
     report
         .notes
         .iter()
