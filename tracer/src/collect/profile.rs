@@ -201,6 +201,15 @@ impl Profile {
         self.known.lost = 0;
     }
 
+    /// Each stack with all of its samples, whatever calls were around them.
+    pub fn samples(&self) -> impl Iterator<Item = (u32, Weight)> {
+        let plain = self
+            .weights
+            .iter()
+            .take_while(|((within, _), _)| within.is_none());
+        plain.map(|(&(_, stack), &weight)| (stack, weight))
+    }
+
     /// A stack's locations, the outermost first, each with its id and its symbol.
     pub fn locations(&self, stack: u32) -> Vec<(u32, Location, &Symbol)> {
         let get = |id: u32| self.known.stacks.get(id as usize);

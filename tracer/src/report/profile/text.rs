@@ -5,8 +5,9 @@ use std::{
     io::{self, Write},
 };
 
-use super::{Annotation, Node, ProfileReport, annotation::Annotated};
+use super::{Annotation, Node, ProfileReport};
 use crate::{
+    collect::profile::Instruction,
     report::{
         Report, count, counted, fit,
         prose::{WIDTH, paragraph},
@@ -182,59 +183,61 @@ impl Annotation {
 
     /// The hottest lines and the instructions, with texts for rows of `width` characters.
     pub(in crate::report) fn tables(&self, width: usize) -> Vec<Vec<Row>> {
-        let (room, columns, all) = (room(width, 2), ["children", "self"], &self.instructions);
+        let room = room(width, 2);
+        vec![self.hottest_lines(room), self.listing(room)]
+    }
+
+    fn hottest_lines(&self, room: usize) -> Vec<Row> {
         let mut lines = BTreeMap::<_, [f64; 2]>::new();
-        for it in all.iter().filter(|it| it.children > 0.0) {
-            let Some(line) = &it.instruction.line else {
-                continue;
-            };
-            let sums = lines.entry(line).or_default();
-            *sums = [sums[0] + it.children, sums[1] + it.own];
+        for it in self.instructions.iter().filter(|it| it.children > 0.0) {
+            if let Some(line) = &it.instruction.line {
+                let [children, own] = lines.entry(line).or_default();
+                *children += it.children;
+                *own += it.own;
+            }
         }
         let mut lines = Vec::from_iter(lines);
-        lines.sort_by(|a, b| b.1[0].total_cmp(&a.1[0]));
-        let lines = (lines.iter().take(LISTED))
-            .map(|(line, sums)| (shares(*sums), fit(&line.to_string(), room)));
+        lines.sort_by(|(_, [a, _]), (_, [b, _])| b.total_cmp(a));
+        let mut rows = vec![heading(&["children", "self"], "hottest lines")];
+        for (line, sums) in lines.into_iter().take(LISTED) {
+            rows.push((shares(sums), fit(&line.to_string(), room)));
+        }
+        rows
+    }
 
+    fn listing(&self, room: usize) -> Vec<Row> {
+        let all = &self.instructions;
         let is_shown = |index: usize| {
             let mut near = all[index.saturating_sub(CONTEXT)..]
                 .iter()
                 .take(2 * CONTEXT + 1);
             all.len() <= WHOLE_LISTING || near.any(|it| it.children >= LEAST_SHARE)
         };
-        let mut code = vec![heading(&columns, "instructions")];
-        for (
-            index,
-            Annotated {
-                instruction,
-                children,
-                own,
-            },
-        ) in all.iter().enumerate()
-        {
+        let mut rows = vec![heading(&["children", "self"], "instructions")];
+        for (index, it) in all.iter().enumerate() {
             if is_shown(index) {
-                let lines = [&instruction.line, &instruction.inlined_line]
-                    .into_iter()
-                    .flatten();
-                let (lines, room) = (Vec::from_iter(lines.map(place)).join(" > "), (room - 9) / 2);
-                let (offset, text) = (
-                    format!("+{:#x}", instruction.offset),
-                    fit(&instruction.text, room),
-                );
-                let text = format!("{offset:<7} {text:<room$} {}", fit(&lines, room));
-                code.push((shares([*children, *own]), text));
+                rows.push((
+                    shares([it.children, it.own]),
+                    describe(&it.instruction, room),
+                ));
             } else if index == 0 || is_shown(index - 1) {
-                code.push((shares([0.0; 2]), "…".into()));
+                rows.push((shares([0.0; 2]), "…".into()));
             }
         }
-        vec![
-            [heading(&columns, "hottest lines")]
-                .into_iter()
-                .chain(lines)
-                .collect(),
-            code,
-        ]
+        rows
     }
+}
+
+/// Its offset, its text and its source lines, within `room` characters.
+fn describe(instruction: &Instruction, room: usize) -> String {
+    let half = (room - 9) / 2;
+    let lines = instruction.line.iter().chain(&instruction.inlined_line);
+    let lines = fit(&Vec::from_iter(lines.map(place)).join(" > "), half);
+    let offset = format!("+{:#x}", instruction.offset);
+    format!(
+        "{offset:<7} {:<half$} {lines}",
+        fit(&instruction.text, half)
+    )
 }
 
 /// Writes a report's profiles and annotations.

@@ -51,13 +51,21 @@ struct Sums {
     own: f64,
 }
 
+/// The events in one source function, on whatever path.
+#[derive(Default)]
+struct Heat {
+    with_callees: f64,
+    own: f64,
+    /// The number of the last stack that it was in.
+    last_stack: usize,
+}
+
 #[derive(Default)]
 pub struct Tree<'a> {
     totals: Weights,
     /// By the caller's place here, the name, and whether it is inlined.
     nodes: IndexMap<(Option<usize>, &'a str, bool), Sums, FxBuildHasher>,
-    /// By name, the events with its callees and without, and the last stack that it was in.
-    functions: FxHashMap<&'a str, (f64, f64, usize)>,
+    functions: FxHashMap<&'a str, Heat>,
     stacks: usize,
 }
 
@@ -84,10 +92,10 @@ impl<'a> Tree<'a> {
             add(&mut sums.weights, weights);
             sums.own += own;
             let function = self.functions.entry(frame.name).or_default();
-            function.1 += own;
+            function.own += own;
             // A recursive function counts once.
-            if std::mem::replace(&mut function.2, self.stacks) != self.stacks {
-                function.0 += events;
+            if std::mem::replace(&mut function.last_stack, self.stacks) != self.stacks {
+                function.with_callees += events;
             }
         }
     }
@@ -142,14 +150,11 @@ impl<'a> Tree<'a> {
     }
 
     pub fn hottest(&self) -> Vec<Hot> {
-        let all = self
-            .functions
-            .iter()
-            .map(|(&name, &(children, own, _))| Hot {
-                name: name.into(),
-                children: self.share(children, 0),
-                own: self.share(own, 0),
-            });
+        let all = self.functions.iter().map(|(&name, heat)| Hot {
+            name: name.into(),
+            children: self.share(heat.with_callees, 0),
+            own: self.share(heat.own, 0),
+        });
         let mut all = Vec::from_iter(all.filter(|it| it.children >= LEAST_SHARE));
         all.sort_by(|a, b| b.own.total_cmp(&a.own).then(a.name.cmp(&b.name)));
         all
