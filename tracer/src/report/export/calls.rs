@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use anyhow::Result;
 use indexmap::IndexSet;
 use serde::{Serialize, Serializer};
+use serde_json::json;
 use tracer_common::Outcome;
 
 use crate::{
@@ -27,6 +28,10 @@ const COLUMNS: [&str; 11] = [
     "cpu",
     "caller",
 ];
+
+/// With an event of its own, so that each later one can follow a comma.
+const CHROME_START: &str =
+    r#"{"displayTimeUnit":"ns","traceEvents":[{"ph":"M","name":"tracer","pid":0}"#;
 
 /// How calls are written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -85,6 +90,31 @@ struct Slice<'a> {
     args: Values<'a>,
 }
 
+impl<'a> Slice<'a> {
+    fn of(name: &'a str, args: Values<'a>) -> Self {
+        let Values(_, sample) = args;
+        Self {
+            ph: "X",
+            name,
+            pid: sample.pid,
+            tid: sample.tid,
+            ts: sample.began as f64 / 1e3,
+            // With the probes' time, as it happened, so that calls nest.
+            dur: sample.wall_time().saturating_add(sample.overhead) as f64 / 1e3,
+            args,
+        }
+    }
+}
+
+fn outcome_name(outcome: Outcome) -> &'static str {
+    match outcome {
+        Outcome::MEASURED => "measured",
+        Outcome::UNWOUND => "unwound",
+        Outcome::IN_FLIGHT => "in_flight",
+        _ => "lost",
+    }
+}
+
 /// A spreadsheet would run a cell that begins like a formula.
 fn as_cell(text: &str) -> String {
     let quote = if text.trim_start().starts_with(['=', '+', '-', '@']) {
@@ -97,13 +127,36 @@ fn as_cell(text: &str) -> String {
 
 enum Out<'a> {
     Csv(Box<csv::Writer<&'a mut dyn Write>>),
-    Json(io::BufWriter<&'a mut dyn Write>),
+    JsonLines(io::BufWriter<&'a mut dyn Write>),
+    Chrome(io::BufWriter<&'a mut dyn Write>),
+}
+
+impl<'a> Out<'a> {
+    /// Writes what comes before the first call.
+    fn begin(out: &'a mut dyn Write, form: CallForm, metrics: &IndexSet<String>) -> Result<Self> {
+        Ok(match form {
+            CallForm::Csv => {
+                let mut table = csv::WriterBuilder::new()
+                    .has_headers(false)
+                    .from_writer(out);
+                let titles = COLUMNS
+                    .into_iter()
+                    .chain(metrics.iter().map(String::as_str));
+                table.write_record(titles.map(as_cell))?;
+                Self::Csv(table.into())
+            }
+            CallForm::JsonLines => Self::JsonLines(io::BufWriter::new(out)),
+            CallForm::Chrome => {
+                out.write_all(CHROME_START.as_bytes())?;
+                Self::Chrome(io::BufWriter::new(out))
+            }
+        })
+    }
 }
 
 /// Writes calls as they are replayed, in constant memory.
 pub struct CallWriter<'a> {
     out: Out<'a>,
-    form: CallForm,
     /// The metrics of all recordings, and their places in the current one.
     metrics: IndexSet<String>,
     places: Vec<Option<usize>>,
@@ -126,29 +179,8 @@ impl<'a> CallWriter<'a> {
             .flat_map(|it| &it.metrics)
             .map(|it| it.name.clone())
             .collect();
-        if form == CallForm::Chrome {
-            write!(
-                out,
-                r#"{{"displayTimeUnit":"ns","traceEvents":[{{"ph":"M","name":"tracer","pid":0}}"#
-            )?;
-        }
-        let out = if form == CallForm::Csv {
-            let mut table = csv::WriterBuilder::new()
-                .has_headers(false)
-                .from_writer(out);
-            table.write_record(
-                COLUMNS
-                    .into_iter()
-                    .chain(metrics.iter().map(|it| &**it))
-                    .map(as_cell),
-            )?;
-            Out::Csv(table.into())
-        } else {
-            Out::Json(io::BufWriter::new(out))
-        };
         Ok(Self {
-            out,
-            form,
+            out: Out::begin(out, form, &metrics)?,
             metrics,
             places: Vec::new(),
             known: Collector::new(view),
@@ -161,30 +193,30 @@ impl<'a> CallWriter<'a> {
     pub fn finish(self) -> Result<()> {
         match self.out {
             Out::Csv(mut table) => table.flush()?,
-            Out::Json(mut out) if self.form == CallForm::Chrome => {
-                writeln!(out, "\n]}}").and_then(|()| out.flush())?
-            }
-            Out::Json(mut out) => out.flush()?,
+            Out::JsonLines(mut out) => out.flush()?,
+            Out::Chrome(mut out) => writeln!(out, "\n]}}").and_then(|()| out.flush())?,
         }
         Ok(())
     }
 }
 
-fn write_json(
-    out: &mut impl Write,
-    before: &[u8],
-    value: &impl Serialize,
-    after: &[u8],
-) -> io::Result<()> {
-    out.write_all(before)?;
-    serde_json::to_writer(&mut *out, value)?;
-    out.write_all(after)
+fn write_event(out: &mut impl Write, event: &impl Serialize) -> io::Result<()> {
+    out.write_all(b",\n")?;
+    Ok(serde_json::to_writer(out, event)?)
+}
+
+/// As an `io::Error`, a closed pipe can be told from other failures.
+fn unwrapped(error: csv::Error) -> io::Error {
+    match error.into_kind() {
+        csv::ErrorKind::Io(error) => error,
+        other => io::Error::other(format!("{other:?}")),
+    }
 }
 
 impl Sink for CallWriter<'_> {
     fn setup(&mut self, setup: &Setup) -> Result<()> {
-        (self.known, self.recording) =
-            (Collector::new(self.known.view.clone()), self.recording + 1);
+        self.recording += 1;
+        self.known = Collector::new(self.known.view.clone());
         self.known.setup(setup)?;
         self.shown = vec![false; 1 << u16::BITS];
         self.places = self
@@ -203,88 +235,41 @@ impl Sink for CallWriter<'_> {
         let Some(function) = known.functions.get(&sample.function).filter(|_| is_wanted) else {
             return Ok(());
         };
-        let outcome = match sample.outcome {
-            Outcome::MEASURED => "measured",
-            Outcome::UNWOUND => "unwound",
-            Outcome::IN_FLIGHT => "in_flight",
-            _ => "lost",
-        };
-        let Sample {
-            pid,
-            tid,
-            cpu,
-            began,
-            ..
-        } = *sample;
-        let (thread, values) = (sample.thread_name(), Values(&known.setup, sample));
+        let (thread, metrics) = (sample.thread_name(), Values(&known.setup, sample));
         let call = Call {
             recording: self.recording,
             function: &function.name,
             object: &function.object,
-            outcome,
+            outcome: outcome_name(sample.outcome),
             sampled: sample.period != 0,
-            began_ns: began,
-            pid,
-            tid,
+            began_ns: sample.began,
+            pid: sample.pid,
+            tid: sample.tid,
             thread: &thread,
-            cpu,
+            cpu: sample.cpu,
             caller: known.caller(sample).unwrap_or_default(),
         };
         match &mut self.out {
             Out::Csv(table) => {
-                let values =
-                    Vec::from_iter(self.places.iter().map(|place| sample.value((*place)?)));
-                table
-                    .serialize((
-                        Call {
-                            thread: &as_cell(&thread),
-                            ..call
-                        },
-                        values,
-                    ))
-                    .map_err(|error| match error.into_kind() {
-                        csv::ErrorKind::Io(error) => error,
-                        other => io::Error::other(format!("{other:?}")),
-                    })?;
+                let thread = &as_cell(&thread);
+                let values = Vec::from_iter(self.places.iter().map(|&it| sample.value(it?)));
+                let row = (Call { thread, ..call }, values);
+                table.serialize(row).map_err(unwrapped)?;
             }
-            Out::Json(out) if self.form == CallForm::JsonLines => write_json(
-                out,
-                b"",
-                &Line {
-                    call,
-                    metrics: values,
-                },
-                b"\n",
-            )?,
-            Out::Json(_) if sample.valid == 0 => {}
-            Out::Json(out) => {
-                // With the probes' time, as it happened, so that calls nest.
-                let (ts, dur) = (
-                    began as f64 / 1e3,
-                    sample.wall_time().saturating_add(sample.overhead) as f64 / 1e3,
-                );
-                write_json(
-                    out,
-                    b",\n",
-                    &Slice {
-                        ph: "X",
-                        name: &function.name,
-                        pid,
-                        tid,
-                        ts,
-                        dur,
-                        args: values,
-                    },
-                    b"",
-                )?;
+            Out::JsonLines(out) => {
+                let line = Line { call, metrics };
+                serde_json::to_writer(&mut *out, &line).map_err(io::Error::from)?;
+                out.write_all(b"\n")?;
             }
+            Out::Chrome(_) if sample.valid == 0 => {}
+            Out::Chrome(out) => write_event(out, &Slice::of(&function.name, metrics))?,
         }
         Ok(())
     }
 
     fn update(&mut self, update: &Update) -> Result<()> {
         let mut update = update.clone();
-        let is_csv = self.form == CallForm::Csv;
+        let is_csv = matches!(self.out, Out::Csv(_));
         match (&mut update, &mut self.out) {
             (Update::Function(id, info), _) => {
                 self.shown[usize::from(*id)] = self.known.view.shows(info);
@@ -293,13 +278,10 @@ impl Sink for CallWriter<'_> {
                 }
             }
             (Update::Place(_, name), _) if is_csv => *name = as_cell(name),
-            (Update::Process(pid, name), Out::Json(out)) if self.form == CallForm::Chrome => {
-                write_json(
-                    out,
-                    b",\n",
-                    &serde_json::json!({"ph": "M", "name": "process_name", "pid": pid, "args": {"name": name}}),
-                    b"",
-                )?;
+            (Update::Process(pid, name), Out::Chrome(out)) => {
+                let event =
+                    json!({"ph": "M", "name": "process_name", "pid": pid, "args": {"name": name}});
+                write_event(out, &event)?;
             }
             (Update::Note(note), _) => log::warn!("{}", printable(note)),
             _ => {}
