@@ -87,12 +87,13 @@ pub struct Fight<O> {
     pub clashes: u64,
     /// Those on bytes that several threads use.
     pub true_clashes: u64,
-    /// The samples that have a latency, and its sum.
-    pub latency: (u64, u64),
     /// The samples that got the line from another core.
     pub transfers: u64,
     /// Who uses it, as far as there is room.
     pub uses: Vec<Use<O>>,
+    /// The samples that have a latency, and its sum.
+    timed_samples: u64,
+    total_latency: u64,
     shared_bytes: u64,
     latest_clash: u64,
 }
@@ -103,12 +104,18 @@ impl<O: PartialEq> Fight<O> {
             samples: 0,
             clashes: 0,
             true_clashes: 0,
-            latency: (0, 0),
             transfers: 0,
             uses: Vec::new(),
+            timed_samples: 0,
+            total_latency: 0,
             shared_bytes: 0,
             latest_clash: 0,
         }
+    }
+
+    /// In cycles, if the hardware tells.
+    pub fn mean_latency(&self) -> Option<u64> {
+        self.total_latency.checked_div(self.timed_samples)
     }
 
     fn clash(&mut self, touches: [&Touch; 2]) {
@@ -121,8 +128,8 @@ impl<O: PartialEq> Fight<O> {
 
     fn count(&mut self, touch: &Touch, origin: O) {
         self.samples += 1;
-        self.latency.0 += u64::from(touch.latency > 0);
-        self.latency.1 = self.latency.1.saturating_add(touch.latency);
+        self.timed_samples += u64::from(touch.latency > 0);
+        self.total_latency = self.total_latency.saturating_add(touch.latency);
         self.transfers += u64::from(touch.is_transfer);
         let key = |it: &Touch| (it.position, it.size, it.is_write, it.tid);
         let is_same = |it: &Use<O>| key(&it.first) == key(touch) && it.origin == origin;
@@ -201,7 +208,7 @@ impl<O: PartialEq> Sharing<O> {
     pub fn worst(&self, samples: u64) -> Vec<&Fight<O>> {
         let matters = |it: &Fight<O>| it.clashes >= LEAST_CLASHES.max(samples / RAREST);
         let mut lines = Vec::from_iter(self.fights.iter().filter(|(_, it)| matters(it)));
-        lines.sort_unstable_by_key(|(line, it)| (Reverse((it.latency.1, it.samples)), **line));
+        lines.sort_unstable_by_key(|(line, it)| (Reverse((it.total_latency, it.samples)), **line));
         lines.into_iter().map(|(_, fight)| fight).collect()
     }
 }

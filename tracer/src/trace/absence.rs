@@ -39,10 +39,10 @@ pub fn explain(image: &Image, pattern: &Pattern) -> Error {
     let copies = image.inlined(pattern, Effort::Thorough);
     let callers: BTreeSet<_> = copies.iter().flat_map(|it| &it.callers).collect();
     if !callers.is_empty() {
-        let rest = callers
-            .len()
-            .checked_sub(LISTED + 1)
-            .map_or(String::new(), |more| format!("\n  and {} more", more + 1));
+        let rest = match callers.len().saturating_sub(LISTED) {
+            0 => String::new(),
+            more => format!("\n  and {more} more"),
+        };
         let callers = lines(callers.into_iter().take(LISTED));
         return anyhow!(
             "`{pattern}` is inlined everywhere in {program}, so it has no calls of its own; trace one of its callers:{callers}{rest}"
@@ -72,10 +72,10 @@ pub fn inlined(
     was_called: impl Fn(u16) -> bool,
 ) -> Vec<Update> {
     let mut updates = Vec::new();
-    for (pattern, ids) in matches
-        .iter()
-        .filter(|(_, ids)| !ids.is_empty() && matches.len() <= MAX_SEARCHES)
-    {
+    if matches.len() > MAX_SEARCHES {
+        return updates;
+    }
+    for (pattern, ids) in matches.iter().filter(|(_, ids)| !ids.is_empty()) {
         let effort = if ids.iter().any(|&id| was_called(id)) || pattern.is_glob() {
             Effort::Quick
         } else {

@@ -113,18 +113,17 @@ impl Inside {
 
 /// The definitions that this process uses.
 fn in_use(image: &Image, names: &[(&str, &'static [usize])]) -> Vec<(u64, &'static [usize])> {
-    let by_name = |name: &str| {
-        image
-            .find(&name.parse().ok()?)
-            .first()
-            .map(|it| it.entries[0].address)
+    // The symbols of Rust's allocator may be mangled, so those are searched for as names.
+    let mangled = |name: &str| {
+        let pattern = Some(name)
+            .filter(|it| it.starts_with("__rust"))?
+            .parse()
+            .ok()?;
+        Some(image.find(&pattern).first()?.entries[0].address)
     };
     let address = |name: &str| {
-        image
-            .definitions(name)
-            .first()
-            .copied()
-            .or_else(|| by_name(name).filter(|_| name.starts_with("__rust")))
+        let defined = image.definitions(name).first().copied();
+        defined.or_else(|| mangled(name))
     };
     names
         .iter()
@@ -135,14 +134,14 @@ fn in_use(image: &Image, names: &[(&str, &'static [usize])]) -> Vec<(u64, &'stat
 /// Whether the function at `address` passes its requests on to one of `others`.
 fn forwards(planner: &mut Planner, address: u64, others: &[u64], jumps_left: usize) -> bool {
     let [calls, jumps] = planner.callees(address);
-    calls
-        .iter()
-        .chain(&jumps)
-        .any(|it| *it != address && others.contains(it))
-        || jumps_left > 0
-            && jumps
-                .iter()
-                .any(|&jump| forwards(planner, jump, others, jumps_left - 1))
+    let is_other = |it: &u64| *it != address && others.contains(it);
+    if calls.iter().chain(&jumps).any(is_other) {
+        return true;
+    }
+    jumps_left > 0
+        && jumps
+            .iter()
+            .any(|&it| forwards(planner, it, others, jumps_left - 1))
 }
 
 fn allocations(image: &Image, planner: &mut Planner, bit: u16) -> Result<Vec<Probe>, Refusal> {
@@ -162,26 +161,19 @@ fn allocations(image: &Image, planner: &mut Planner, bit: u16) -> Result<Vec<Pro
     let addresses = Vec::from_iter(counted.iter().map(|(address, _)| *address));
     let (mut probes, mut internals) = (Vec::new(), BTreeSet::from_iter(addresses.clone()));
     for (address, size) in counted {
-        probes.extend(planner.count(
-            &[Entry {
-                address,
-                kind: EntryKind::Main,
-            }],
-            Tally {
-                calls: bit,
-                bytes: bit << 1,
-                size,
-            },
-        )?);
+        let entry = Entry {
+            address,
+            kind: EntryKind::Main,
+        };
+        let tally = Tally {
+            calls: bit,
+            bytes: bit << 1,
+            size,
+        };
+        probes.extend(planner.count(&[entry], tally)?);
         // Its helpers can call back too, as glibc's `memalign` reaches `malloc`.
-
-        internals.extend(
-            planner
-                .callees(address)
-                .concat()
-                .into_iter()
-                .filter(|&it| owner(it) == owner(address)),
-        );
+        let callees = planner.callees(address).concat().into_iter();
+        internals.extend(callees.filter(|&it| owner(it) == owner(address)));
     }
     for address in internals {
         probes.extend(planner.uncount(address, &addresses).unwrap_or_default());

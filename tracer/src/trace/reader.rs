@@ -8,7 +8,6 @@ use std::{
 };
 
 use anyhow::Result;
-use aya::maps::ring_buf::RingBufItem;
 use tokio::{
     io::{Interest, unix::AsyncFd},
     signal::unix::{SignalKind, signal},
@@ -22,7 +21,7 @@ use super::{
     outbox::Message,
     places::Places,
     profile::Profiler,
-    residents::Census,
+    residents::Baseline,
     roster::Roster,
     signals::{catch_only_once, ending_signals, restore_signals},
     supervisor::{Order, Remote},
@@ -53,7 +52,7 @@ pub struct Reader<'a, O> {
     watched: BTreeMap<u16, FunctionInfo>,
     /// Whether the target was running before the trace.
     is_attached: bool,
-    census: Option<Census>,
+    baseline: Option<Baseline>,
     profiler: Option<Profiler>,
     places: Places,
     pub watcher: Option<Watcher>,
@@ -85,7 +84,7 @@ impl<'a, O: Observer> Reader<'a, O> {
             called: vec![false; MAX_FUNCTIONS],
             watched: BTreeMap::new(),
             is_attached,
-            census: None,
+            baseline: None,
             profiler,
             logger,
         })
@@ -102,27 +101,18 @@ impl<'a, O: Observer> Reader<'a, O> {
             .enable_all()
             .build()?;
         runtime.block_on(async {
-            let (filling, stop) = (Arc::new(Notify::new()), Arc::new(Notify::new()));
-            let samples = self.profiler.iter().flat_map(|it| it.sampler.descriptors());
-let samples = samples.chain(self.watcher.iter().flat_map(Watcher::descriptors));
-            for ring in self.rings.iter().map(AsFd::as_fd).chain(samples) {
-                let ring = ring.try_clone_to_owned()?;
-                // SAFETY: an `OwnedFd` stays open and the same for as long as it is owned.
-                let ring = unsafe { AsyncFd::register_with_interest(ring, Interest::READABLE) }?;
-                tokio::spawn(announce_wakeups(ring, Arc::clone(&filling)));
-            }
-            for number in ending_signals() {
-                let (mut signal, stop) = (signal(SignalKind::from_raw(number))?, Arc::clone(&stop));
-                catch_only_once(number);
-                tokio::spawn(async move { signal.recv().await.map(|()| stop.notify_one()) });
-            }
+            let filling = self.watch_rings()?;
+            let stop = catch_ending_signals()?;
             let mut suspend = signal(SignalKind::from_raw(libc::SIGTSTP))?;
             let mut tick = tokio::time::interval(TICK);
             start();
             loop {
                 tokio::select! {
                     message = inbox.recv() => match message {
-                        Some(Message::Finished(matches)) => break timed("read the last calls, and look for inlined copies", || self.finish(&matches)),
+                        Some(Message::Finished(matches)) => {
+                            let phase = "read the last calls, and look for inlined copies";
+                            break timed(phase, || self.finish(&matches));
+                        }
                         None => break self.drain(),
                         Some(message) => self.take(message)?,
                     },
@@ -138,6 +128,21 @@ let samples = samples.chain(self.watcher.iter().flat_map(Watcher::descriptors));
         })
     }
 
+    /// What tells that a ring of calls or of samples is filling.
+    fn watch_rings(&self) -> Result<Arc<Notify>> {
+        let filling = Arc::new(Notify::new());
+        let calls = self.rings.iter().map(AsFd::as_fd);
+        let stacks = self.profiler.iter().flat_map(|it| it.sampler.descriptors());
+        let accesses = self.watcher.iter().flat_map(Watcher::descriptors);
+        for ring in calls.chain(stacks).chain(accesses) {
+            let ring = ring.try_clone_to_owned()?;
+            // SAFETY: an `OwnedFd` stays open and the same for as long as it is owned.
+            let ring = unsafe { AsyncFd::register_with_interest(ring, Interest::READABLE) }?;
+            tokio::spawn(announce_wakeups(ring, Arc::clone(&filling)));
+        }
+        Ok(filling)
+    }
+
     fn finish(&mut self, matches: &[(Pattern, BTreeSet<u16>)]) -> Result<()> {
         self.drain()?;
         self.find_residents()?;
@@ -151,27 +156,26 @@ let samples = samples.chain(self.watcher.iter().flat_map(Watcher::descriptors));
                 self.observer.update(&update)?;
             }
         }
+        let Some(image) = &self.first_image else {
+            return Ok(());
+        };
         let was_called = |id: u16| self.called[usize::from(id)];
-        let updates = self
-            .first_image
-            .iter()
-            .flat_map(|image| absence::inlined(image, matches, &self.names, was_called));
-        updates
-            .collect::<Vec<_>>()
-            .into_iter()
-            .try_for_each(|update| self.observer.update(&update))
+        let updates = absence::inlined(image, matches, &self.names, was_called);
+        updates.iter().try_for_each(|it| self.observer.update(it))
     }
 
     fn find_residents(&mut self) -> Result<()> {
         self.watched.retain(|&id, _| !self.called[usize::from(id)]);
-        let Some(census) = self.census.take().filter(|_| !self.watched.is_empty()) else {
+        let Some(baseline) = self.baseline.take().filter(|_| !self.watched.is_empty()) else {
             return Ok(());
         };
         let mut roster = Roster::default();
         self.watched
             .iter()
             .for_each(|(&id, info)| roster.add(id, info));
-        for (id, threads) in timed("look for functions on the stacks", || census.find(&roster)) {
+        for (id, threads) in timed("look for functions on the stacks", || {
+            baseline.find(&roster)
+        }) {
             self.called[usize::from(id)] = true;
             self.observer.update(&Update::Residents(id, threads))?;
         }
@@ -186,9 +190,9 @@ let samples = samples.chain(self.watcher.iter().flat_map(Watcher::descriptors));
                 if info.refused.is_none() && self.started.is_none() {
                     self.watched.insert(*id, info.clone());
                 }
-                self.profiler
-                    .iter_mut()
-                    .for_each(|it| it.add_function(*id, info));
+                if let Some(profiler) = &mut self.profiler {
+                    profiler.add_function(*id, info);
+                }
             }
             Update::Period(period) => period
                 .functions
@@ -200,7 +204,7 @@ let samples = samples.chain(self.watcher.iter().flat_map(Watcher::descriptors));
                     .iter()
                     .for_each(|(id, _)| drop(self.watched.remove(id)));
                 // The stacks are then no longer those of the traced program.
-                self.census.take_if(|_| summary.ending == Ending::Exec);
+                self.baseline.take_if(|_| summary.ending == Ending::Exec);
                 if let Some(profiler) = self.profiler.as_mut().filter(|_| self.started.is_some()) {
                     profiler.flush(self.observer)?;
                 }
@@ -222,7 +226,8 @@ let samples = samples.chain(self.watcher.iter().flat_map(Watcher::descriptors));
                     profiler.start(started, self.observer)?;
                 }
                 if self.is_attached && !self.watched.is_empty() {
-                    self.census = Census::take(self.places.images.clone().into_iter().collect());
+                    self.baseline =
+                        Baseline::take(self.places.images.clone().into_iter().collect());
                 }
                 self.watcher.iter().for_each(Watcher::start);
                 self.observer.attached(functions, probes)
@@ -238,9 +243,9 @@ let samples = samples.chain(self.watcher.iter().flat_map(Watcher::descriptors));
                 self.pass_on(&call, self.started.unwrap_or(0), &mut sample)
             }
             Message::Sites(image, sites) => {
-                self.profiler
-                    .iter_mut()
-                    .for_each(|it| it.add_sites(&image, &sites));
+                if let Some(profiler) = &mut self.profiler {
+                    profiler.add_sites(&image, &sites);
+                }
                 Ok(())
             }
             Message::Image(key, pid, image) => {
@@ -249,12 +254,12 @@ let samples = samples.chain(self.watcher.iter().flat_map(Watcher::descriptors));
                     self.drain()?;
                 }
                 self.first_image = self.first_image.take().or_else(|| image.clone());
-                self.watcher
-                    .iter_mut()
-                    .for_each(|it| it.replace_image(pid, image.clone()));
-                self.profiler
-                    .iter_mut()
-                    .for_each(|it| it.replace_image(key, pid, image.clone()));
+                if let Some(watcher) = &mut self.watcher {
+                    watcher.replace_image(pid, image.clone());
+                }
+                if let Some(profiler) = &mut self.profiler {
+                    profiler.replace_image(key, pid, image.clone());
+                }
                 self.places.replace_image(key, image);
                 Ok(())
             }
@@ -297,15 +302,7 @@ let samples = samples.chain(self.watcher.iter().flat_map(Watcher::descriptors));
             self.profiler.iter_mut().for_each(Profiler::drain);
             for ring in 0..self.rings.len() {
                 let mut taken = 0;
-                let copy = |record: RingBufItem, call: &mut Call| {
-                    bytemuck::bytes_of_mut(call)[..record.len()].copy_from_slice(&record)
-                };
-                while taken < TURN
-                    && self.rings[ring]
-                        .next()
-                        .map(|record| copy(record, &mut call))
-                        .is_some()
-                {
+                while taken < TURN && next_call(&mut self.rings[ring], &mut call) {
                     self.pass_on(&call, started, &mut sample)?;
                     taken += 1;
                 }
@@ -314,6 +311,27 @@ let samples = samples.chain(self.watcher.iter().flat_map(Watcher::descriptors));
         }
         Ok(())
     }
+}
+
+/// What tells of the first signal that ends a trace.
+fn catch_ending_signals() -> Result<Arc<Notify>> {
+    let stop = Arc::new(Notify::new());
+    for number in ending_signals() {
+        let (mut signal, stop) = (signal(SignalKind::from_raw(number))?, Arc::clone(&stop));
+        catch_only_once(number);
+        tokio::spawn(async move { signal.recv().await.map(|()| stop.notify_one()) });
+    }
+    Ok(stop)
+}
+
+/// Takes a ring's next record, if it has one. A record ends after the counters that are in use.
+#[inline]
+fn next_call(ring: &mut Ring, call: &mut Call) -> bool {
+    let Some(record) = ring.next() else {
+        return false;
+    };
+    bytemuck::bytes_of_mut(call)[..record.len()].copy_from_slice(&record);
+    true
 }
 
 async fn announce_wakeups(ring: AsyncFd<OwnedFd>, filling: Arc<Notify>) {

@@ -29,26 +29,58 @@ const STACK_BYTES: usize = 256 << 10;
 const SPACING: Duration = Duration::from_millis(1);
 const LOOKS: usize = 50;
 
-/// A process with its id in records, and its threads' totals at the start.
-type Baseline = (u32, Arc<Image>, Vec<(u32, ThreadTotals)>);
+/// One process at the start.
+struct Start {
+    /// Its id in records.
+    key: u32,
+    image: Arc<Image>,
+    /// By tid.
+    threads: Vec<(u32, ThreadTotals)>,
+}
+
+impl Start {
+    /// The threads that are still there, with their totals since, by the tid that tracer sees.
+    fn survivors(&self, process: &Process) -> BTreeMap<u32, Resident> {
+        let survivor = |&(tid, ref before): &(u32, ThreadTotals)| {
+            let after = process.thread_totals(tid)?;
+            let cpu_times = after.cpu_time.zip(before.cpu_time);
+            let resident = Resident {
+                tid: if self.key == process.pid() {
+                    tid
+                } else {
+                    process.inner_tid(tid)?
+                },
+                thread: process.thread_name(tid)?,
+                cpu_time_ns: cpu_times.and_then(|(after, before)| after.checked_sub(before)),
+                context_switches: after.switches.checked_sub(before.switches)?,
+            };
+            Some((tid, resident))
+        };
+        self.threads.iter().filter_map(survivor).collect()
+    }
+}
 
 /// The threads that were there at the start.
-pub struct Census(JoinHandle<Vec<Baseline>>);
+pub struct Baseline(JoinHandle<Vec<Start>>);
 
-impl Census {
+impl Baseline {
     /// Reads the threads' totals in the background.
     pub fn take(images: Vec<(u32, Arc<Image>)>) -> Option<Self> {
         let read = move || {
             let mut room = MAX_THREADS;
-            let baseline = |(key, image): (u32, Arc<Image>)| {
+            let start = |(key, image): (u32, Arc<Image>)| {
                 let process = image.process()?;
                 let tids = process.tids().into_iter().take(room);
                 let threads =
                     Vec::from_iter(tids.filter_map(|it| Some((it, process.thread_totals(it)?))));
                 room -= threads.len();
-                Some((key, image, threads))
+                Some(Start {
+                    key,
+                    image,
+                    threads,
+                })
             };
-            images.into_iter().filter_map(baseline).collect()
+            images.into_iter().filter_map(start).collect()
         };
         thread::Builder::new().spawn(read).ok().map(Self)
     }
@@ -56,36 +88,20 @@ impl Census {
     /// For each function of `roster`, the threads that are in it now.
     pub fn find(self, roster: &Roster) -> BTreeMap<u16, Vec<Resident>> {
         let mut found = BTreeMap::<_, Vec<_>>::new();
-        for (key, image, threads) in self.0.join().expect("the thread does not panic") {
+        for start in self.0.join().expect("the thread does not panic") {
+            let image = &start.image;
             let Some(process) = image.process() else {
                 continue;
             };
-            let resident = |(tid, before): (u32, ThreadTotals)| {
-                let after = process.thread_totals(tid)?;
-                let resident = Resident {
-                    tid: if key == process.pid() {
-                        tid
-                    } else {
-                        process.inner_tid(tid)?
-                    },
-                    thread: process.thread_name(tid)?,
-                    cpu_time_ns: after
-                        .cpu_time
-                        .zip(before.cpu_time)
-                        .and_then(|(it, before)| it.checked_sub(before)),
-                    context_switches: after.switches.checked_sub(before.switches)?,
-                };
-                Some((tid, resident))
-            };
-            let residents = BTreeMap::from_iter(threads.into_iter().filter_map(resident));
+            let survivors = start.survivors(process);
             let mut ids = BTreeMap::new();
-            for (tid, frames) in stacks(&image, process, residents.keys().copied().collect()) {
+            for (tid, frames) in stacks(image, process, survivors.keys().copied().collect()) {
                 let id = |it| {
                     *ids.entry(it)
-                        .or_insert_with(|| roster.id(&image, &image.owner(it)?))
+                        .or_insert_with(|| roster.id(image, &image.owner(it)?))
                 };
                 for id in BTreeSet::from_iter(frames.into_iter().filter_map(id)) {
-                    found.entry(id).or_default().push(residents[&tid].clone());
+                    found.entry(id).or_default().push(survivors[&tid].clone());
                 }
             }
         }

@@ -118,7 +118,8 @@ impl Event {
         self.meaning.is_some_and(|it| meanings.contains(&it))
     }
 
-    pub(super) fn unit(&self) -> Unit {
+    /// What its numbers stand for.
+    pub fn unit(&self) -> Unit {
         if self.is_any_of(&[software(perf::PERF_COUNT_SW_CPU_CLOCK)]) {
             Unit::Nanoseconds
         } else {

@@ -51,7 +51,7 @@ pub fn name(fights: &[&Fight<Origin>], is_by_hardware: bool) -> Vec<CacheLine> {
                 .then(|| start(origin.physical_address)),
             samples: fight.samples,
             clashes: fight.clashes,
-            mean_latency: fight.latency.1.checked_div(fight.latency.0),
+            mean_latency: fight.mean_latency(),
             transfers: is_by_hardware.then_some(fight.transfers),
             offsets,
         })
@@ -136,7 +136,7 @@ fn data(Use { origin, first, .. }: &Use<Origin>) -> String {
         origin
             .mapping
             .as_ref()
-            .map(|(name, offset)| (name.to_string(), *offset))
+            .map(|it| (it.name.to_string(), it.offset))
     };
     match origin.image.variable(origin.address).or_else(mapping) {
         Some((name, offset)) => format!("{name}+{offset:#x}"),

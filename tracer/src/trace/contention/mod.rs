@@ -7,12 +7,12 @@ use std::{collections::HashMap, os::fd::BorrowedFd, sync::Arc};
 
 use anyhow::Result;
 
-use self::space::Space;
+use self::space::{Mapped, Space, is_in_kernel};
 use super::{absence, catalog::Names};
 use crate::{
     attach::{Kernel, Pace, Sampler, Sampling, Snapshot},
     collect::{Backing, Census, Contention, Sharing, Touch, Update},
-    metric::{DataSource, Event, Machine},
+    metric::{DataSource, Event, Machine, MemoryEvents},
     plan::Stall,
     resolve::Image,
 };
@@ -32,8 +32,36 @@ pub struct Search {
     pub least_latency: Option<u16>,
 }
 
+impl Search {
+    fn sampling(&self, event: Event, pace: Pace) -> Sampling {
+        let mut sampling = Sampling::of_stacks(event, pace);
+        // A wanted function may be anywhere on the stack.
+        if self.names.wanted.is_empty() {
+            sampling.stack_bytes = STACK_BYTES;
+        }
+        sampling
+    }
+}
+
+fn open_clock(kernel: &Kernel, search: &Search) -> Result<Vec<Sampler>> {
+    let pace = Pace::Period(1_000_000_000 / u64::from(search.rate));
+    let sampling = search.sampling(Event::clock(), pace);
+    Ok(vec![Sampler::of_processes(kernel, sampling)?])
+}
+
+fn open_hardware(kernel: &Kernel, search: &Search, memory: &MemoryEvents) -> Result<Vec<Sampler>> {
+    let open = |event: &Event| {
+        let sampling = Sampling {
+            precision: memory.precision,
+            accesses: true,
+            ..search.sampling(event.clone(), Pace::Frequency(search.rate.into()))
+        };
+        Sampler::of_processes(kernel, sampling)
+    };
+    memory.events.iter().map(open).collect()
+}
+
 /// The code behind an access, by its addresses.
-#[derive(Clone)]
 struct Origin {
     pid: u32,
     image: Arc<Image>,
@@ -41,7 +69,7 @@ struct Origin {
     frames: Vec<u64>,
     address: u64,
     physical_address: u64,
-    mapping: Option<(Arc<str>, u64)>,
+    mapping: Option<Mapped>,
     thread_name: Arc<str>,
 }
 
@@ -70,47 +98,19 @@ pub struct Watcher {
 impl Watcher {
     /// Opens the best events that the machine has.
     pub fn open(kernel: &Kernel, search: &Search) -> Result<Self> {
-        let is_narrowed = !search.names.wanted.is_empty();
-        let stack_bytes = if is_narrowed {
-            Sampling::MAX_STACK_BYTES
-        } else {
-            STACK_BYTES
-        };
-        let open = |event, pace, precision, accesses| {
-            Sampler::of_processes(
-                kernel,
-                Sampling {
-                    event,
-                    pace,
-                    stack_bytes,
-                    precision,
-                    accesses,
-                },
-            )
-        };
+        let by_clock = || open_clock(kernel, search);
         let memory = search
             .least_latency
             .and_then(|it| Machine::this().memory_events(it));
-        let opened = memory.map(|memory| {
-            let pace = Pace::Frequency(search.rate.into());
-            let samplers = memory
-                .events
-                .into_iter()
-                .map(|it| open(it, pace, memory.precision, true));
-            samplers
-                .collect::<Result<Vec<_>>>()
-                .map(|it| (memory.name, it))
-        });
-        let (hardware, samplers, refusal) = match opened {
-            Some(Ok((name, samplers))) => (Some(name), samplers, None),
-            other => {
-                let clock = Event::clock();
-                let pace = Pace::Period(1_000_000_000 / u64::from(search.rate));
-                let refusal = other.and_then(Result::err);
-                let refusal =
-                    refusal.map(|why| format!("The clock stood in for memory sampling: {why:#}."));
-                (None, vec![open(clock, pace, 0, false)?], refusal)
-            }
+        let (samplers, hardware, refusal) = match memory {
+            None => (by_clock()?, None, None),
+            Some(memory) => match open_hardware(kernel, search, &memory) {
+                Ok(samplers) => (samplers, Some(memory.name), None),
+                Err(why) => {
+                    let note = format!("The clock stood in for memory sampling: {why:#}.");
+                    (by_clock()?, None, Some(note))
+                }
+            },
         };
         Ok(Self {
             samplers,
@@ -191,10 +191,10 @@ impl Watcher {
             census.located += 1;
             let mut frames = stack.unwrap_or_else(|| space.stack(snapshot));
             // The kernel's code has the thread's own as its caller.
-            frames.splice(
-                ..frames.len().min((!snapshot.in_kernel).into()),
-                [access.instruction],
-            );
+            match frames.first_mut() {
+                Some(innermost) if !snapshot.in_kernel => *innermost = access.instruction,
+                _ => frames.insert(0, access.instruction),
+            }
             frames.truncate(CALLERS + 1);
             touches.push(locate(space, snapshot, &access, frames));
         };
@@ -286,10 +286,14 @@ fn locate(
     frames: Vec<u64>,
 ) -> (Touch, Origin) {
     let address = access.address;
-    let region = space.region(address, snapshot.time);
-    let (backing, position) = match &region {
-        _ if address >> 63 != 0 => (Backing::Kernel, address),
-        Some((Some(object), _, offset)) => (*object, *offset),
+    let mapping = space.mapped(address, snapshot.time);
+    let (backing, position) = match mapping {
+        _ if is_in_kernel(address) => (Backing::Kernel, address),
+        Some(Mapped {
+            object: Some(object),
+            offset,
+            ..
+        }) => (object, offset),
         _ => (Backing::Process(snapshot.pid), address),
     };
     let touch = Touch {
@@ -309,7 +313,7 @@ fn locate(
         frames,
         address,
         physical_address: snapshot.access.physical_address,
-        mapping: region.map(|(_, name, offset)| (name, offset)),
+        mapping,
         thread_name: space.thread_name(snapshot.tid),
     };
     (touch, origin)

@@ -43,6 +43,21 @@ impl From<MemoryMap> for Region {
     }
 }
 
+/// Where an address lies.
+pub struct Mapped {
+    /// What holds it, if other processes can map it.
+    pub object: Option<Backing>,
+    /// The name of its mapping.
+    pub name: Arc<str>,
+    /// From the start of what is mapped.
+    pub offset: u64,
+}
+
+/// The kernel has the upper half of the addresses.
+pub fn is_in_kernel(address: u64) -> bool {
+    address >> 63 != 0
+}
+
 pub struct Space {
     pub image: Arc<Image>,
     process: Arc<Process>,
@@ -101,9 +116,9 @@ impl Space {
         extents.any(|it| self.wanted.binary_search(&it.range.start).is_ok())
     }
 
-    /// The shared object behind `address` if any, the name of its mapping, and its offset there.
-    pub fn region(&mut self, address: u64, now: u64) -> Option<(Option<Backing>, Arc<str>, u64)> {
-        let is_known = address >> 63 != 0 || self.region_at(address).is_some();
+    /// The mapping around `address`, as it is at about the time `now`.
+    pub fn mapped(&mut self, address: u64, now: u64) -> Option<Mapped> {
+        let is_known = is_in_kernel(address) || self.region_at(address).is_some();
         if now > self.regions_read + if is_known { FRESH } else { FRESH_FOR_UNKNOWN } {
             self.regions_read = now;
             // A process that has exited has none, and its last samples are still to come.
@@ -113,8 +128,11 @@ impl Space {
             }
         }
         let region = self.region_at(address)?;
-        let offset = (address - region.addresses.start).wrapping_add(region.offset);
-        Some((region.object, Arc::clone(&region.name), offset))
+        Some(Mapped {
+            object: region.object,
+            name: Arc::clone(&region.name),
+            offset: (address - region.addresses.start).wrapping_add(region.offset),
+        })
     }
 
     fn region_at(&self, address: u64) -> Option<&Region> {

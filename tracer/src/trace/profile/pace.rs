@@ -5,7 +5,7 @@ use anyhow::Result;
 use crate::{
     attach::{Counters, Kernel, Pace, Sampler, Sampling},
     collect::profile::{SAMPLE_NS, Sampled},
-    metric::{Event, Metric, Unit},
+    metric::{Event, Unit},
     resolve::Pattern,
 };
 
@@ -36,9 +36,7 @@ impl Profiling {
         let open = |event: Event, pace| {
             let sampled = Sampled {
                 event: event.name.clone(),
-                is_clock: Metric::all([&event])
-                    .pop()
-                    .is_some_and(|it| it.unit == Unit::Nanoseconds),
+                is_clock: event.unit() == Unit::Nanoseconds,
                 rate,
                 is_whole: false,
             };

@@ -11,7 +11,7 @@ use indexmap::IndexSet;
 
 use super::stacks::{Placed, Stacks};
 use crate::{
-    collect::profile::{Instruction, Location, ProfileUpdate, SourceFrame, Sources},
+    collect::profile::{Instruction, Location, ProfileUpdate, SourceFrame, Sources, Stack},
     plan::{listing, plt_slot},
     resolve::{Image, InlineFrame, Pattern},
 };
@@ -22,64 +22,88 @@ const HOTTEST: usize = 12;
 const MAX_ASKED: usize = 200;
 const MAX_INSTRUCTIONS: usize = 1 << 16;
 
+/// An address in a process, of which debug information is asked.
+type Question<'a> = (&'a Arc<Image>, u64);
+
+/// The instructions of one symbol.
+struct Listing<'a> {
+    symbol: u32,
+    image: &'a Arc<Image>,
+    start: u64,
+    /// Each one's address and text.
+    lines: Vec<(u64, String)>,
+}
+
+impl<'a> Listing<'a> {
+    fn of(stacks: &'a Stacks, symbol: u32) -> Option<Self> {
+        let (image, range) = stacks.symbols[symbol as usize].code.as_ref()?;
+        let lines = listing(&**image, range.clone(), |it| name_target(image, range, it));
+        Some(Self {
+            symbol,
+            image,
+            start: range.start,
+            lines: lines.take(MAX_INSTRUCTIONS).collect(),
+        })
+    }
+
+    fn questions(&self) -> impl Iterator<Item = Question<'a>> {
+        self.lines.iter().map(|(address, _)| (self.image, *address))
+    }
+
+    /// Takes one answer for each of its questions.
+    fn into_update(self, answers: impl Iterator<Item = Vec<InlineFrame>>) -> ProfileUpdate {
+        let lines = self.lines.into_iter().zip(answers);
+        let code = lines.map(|((address, text), mut frames)| Instruction {
+            offset: (address - self.start) as u32,
+            text,
+            line: frames.pop().and_then(|it| it.line),
+            inlined_line: frames.into_iter().next().and_then(|it| it.line),
+        });
+        ProfileUpdate::Code(self.symbol, code.collect())
+    }
+}
+
 /// The last updates of a profile.
 pub fn describe(stacks: &Stacks, annotate: &[Pattern]) -> Vec<ProfileUpdate> {
     let (mut locations, mut heat) = (BTreeSet::new(), BTreeMap::<u32, u64>::new());
     for node in stacks.nodes.iter().filter(|it| it.is_reported) {
-        locations.insert(node.stack.1);
-        *heat
-            .entry(stacks.locations[node.stack.1 as usize].0)
-            .or_default() += node.samples;
+        let Stack(_, location) = node.stack;
+        let Location(symbol, _) = stacks.locations[location as usize];
+        locations.insert(location);
+        *heat.entry(symbol).or_default() += node.samples;
     }
-    let code = |symbol: u32| stacks.symbols[symbol as usize].code.as_ref();
-    let listings = Vec::from_iter(listed(stacks, heat, annotate).into_iter().filter_map(
-        |symbol| {
-            let (image, range) = code(symbol)?;
-            let lines = listing(&**image, range.clone(), |it| name_target(image, range, it));
-            Some((
-                symbol,
-                image,
-                range.start,
-                Vec::from_iter(lines.take(MAX_INSTRUCTIONS)),
-            ))
-        },
-    ));
-    let locations = Vec::from_iter(locations.into_iter().filter_map(|id| {
+    let symbols = listed(stacks, heat, annotate).into_iter();
+    let listings = Vec::from_iter(symbols.filter_map(|it| Listing::of(stacks, it)));
+    let question = |id: u32| {
         let Location(symbol, offset) = stacks.locations[id as usize];
-        code(symbol).map(|(image, range)| (id, image, range.start + u64::from(offset)))
-    }));
-    let instructions = listings
-        .iter()
-        .flat_map(|(_, image, _, lines)| lines.iter().map(|it| (*image, it.0)));
-    let questions = locations
-        .iter()
-        .map(|&(_, image, address)| (image, address));
-    let mut answers = inline_frames(&Vec::from_iter(questions.chain(instructions))).into_iter();
+        let (image, range) = stacks.symbols[symbol as usize].code.as_ref()?;
+        Some((id, (image, range.start + u64::from(offset))))
+    };
+    let (locations, mut questions): (Vec<_>, Vec<_>) =
+        locations.into_iter().filter_map(question).unzip();
+    questions.extend(listings.iter().flat_map(Listing::questions));
 
+    let mut answers = inline_frames(&questions).into_iter();
+    let sources = number_texts(locations.into_iter().zip(&mut answers));
+    let mut updates = vec![ProfileUpdate::Sources(sources)];
+    updates.extend(listings.into_iter().map(|it| it.into_update(&mut answers)));
+    updates
+}
+
+/// The frames of each location, with every name and file given once.
+fn number_texts(locations: impl Iterator<Item = (u32, Vec<InlineFrame>)>) -> Sources {
     let mut texts = IndexSet::new();
     let mut number = |text: String| texts.insert_full(text).0 as u32;
     let mut frame = |InlineFrame { function, line }| {
         let (file, line) = line.map_or((String::new(), 0), |it| (it.file, it.line));
         SourceFrame(number(function), number(file), line)
     };
-    let frames = (locations.iter().zip(&mut answers))
+    let frames = locations
         .filter(|(_, frames)| !frames.is_empty())
-        .map(|(&(id, ..), frames)| (id, frames.into_iter().rev().map(&mut frame).collect()))
+        .map(|(id, frames)| (id, frames.into_iter().rev().map(&mut frame).collect()))
         .collect();
     let texts = texts.into_iter().collect();
-    let mut updates = vec![ProfileUpdate::Sources(Sources { texts, frames })];
-    for (symbol, _, start, lines) in listings {
-        let instruction =
-            |((address, text), mut frames): ((u64, _), Vec<InlineFrame>)| Instruction {
-                offset: (address - start) as u32,
-                text,
-                line: frames.pop().and_then(|it| it.line),
-                inlined_line: frames.into_iter().next().and_then(|it| it.line),
-            };
-        let code = lines.into_iter().zip(&mut answers).map(instruction);
-        updates.push(ProfileUpdate::Code(symbol, code.collect()));
-    }
-    updates
+    Sources { texts, frames }
 }
 
 /// The symbols whose instructions are kept. `heat` has the samples that end in each.
@@ -117,7 +141,7 @@ fn name_target(image: &Image, own: &Range<u64>, target: u64) -> Option<String> {
 }
 
 /// Asks each image once, since every question walks its debug information anew.
-fn inline_frames(questions: &[(&Arc<Image>, u64)]) -> Vec<Vec<InlineFrame>> {
+fn inline_frames(questions: &[Question]) -> Vec<Vec<InlineFrame>> {
     let image = |index: usize| Arc::as_ptr(questions[index].0);
     let mut order = Vec::from_iter(0..questions.len());
     order.sort_by_key(|&it| image(it));
