@@ -2,7 +2,7 @@
 
 use std::io;
 
-use super::counter::Counter;
+use super::counter::{Counter, is_lack};
 use crate::metric::{Event, Source};
 
 pub const STAYS_AT_ZERO: &str =
@@ -26,7 +26,7 @@ pub fn is_dead(counter: &Counter, cpus: &[u32]) -> bool {
 pub fn explain(event: &Event, error: &io::Error, cpus: &[u32]) -> String {
     let reason = match (event.source, error.raw_os_error().unwrap_or(0)) {
         (_, libc::EACCES | libc::EPERM) => "kernel.perf_event_paranoid forbids it without root",
-        (Source::Core, libc::ENOENT | libc::EOPNOTSUPP | libc::EINVAL | libc::ENODEV) => {
+        (Source::Core, _) if is_lack(error) => {
             if cycles(cpus).is_ok() {
                 "this CPU has no such counter"
             } else {

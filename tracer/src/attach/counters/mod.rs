@@ -90,10 +90,8 @@ impl Counters {
     }
 
     fn none() -> Result<Self> {
-        let cpus = aya::util::online_cpus()
-            .map_err(|(path, error)| anyhow::Error::new(error).context(path))?;
         Ok(Self {
-            cpus,
+            cpus: online_cpus()?,
             patient_until: now() + PATIENCE_NS,
             ..Self::default()
         })
@@ -299,6 +297,10 @@ impl Counters {
             self.start(&evicted, control);
         }
     }
+}
+
+pub(super) fn online_cpus() -> Result<Vec<u32>> {
+    aya::util::online_cpus().map_err(|(path, error)| anyhow::Error::new(error).context(path))
 }
 
 fn is_full(error: &io::Error) -> bool {

@@ -112,8 +112,7 @@ pub struct Sampler {
 impl Sampler {
     /// Samples the processes that are registered with `kernel`, on each CPU that has the event.
     pub fn of_processes(kernel: &Kernel, sampling: Sampling) -> Result<Self> {
-        let cpus = aya::util::online_cpus()
-            .map_err(|(path, error)| anyhow::Error::new(error).context(path))?;
+        let cpus = counters::online_cpus()?;
         let ring_bytes = (sampling.stack_bytes as usize * RING_SAMPLES)
             .min(ALL_RINGS_BYTES / cpus.len().next_power_of_two())
             .max(LEAST_RING_BYTES)
