@@ -63,3 +63,10 @@ fn a_pid_that_does_not_exist_is_named() -> Result<()> {
     let (attach, pid) = attach_to_nothing()?;
     assert_fails(&attach, 1, &pid)
 }
+
+#[test]
+fn more_counts_than_a_trace_takes_are_refused() -> Result<()> {
+    let (pid, counts) = (std::process::id(), " --count free".repeat(17));
+    let line = format!("attach --pid {pid} --dry-run --func malloc{counts}");
+    assert_fails(&line, 1, "17 counters")
+}

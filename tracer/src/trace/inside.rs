@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Result, anyhow, ensure};
+use tracer_common::MAX_COUNTERS;
 
 use super::absence;
 use crate::{
@@ -74,6 +75,12 @@ impl Inside {
 
     /// The sites of all tallies. A name that matches nothing is an error, since it would count zero.
     pub(super) fn plan_tallies(&self, image: &Image, planner: &mut Planner) -> Result<Vec<Probe>> {
+        // A site has one bit for each.
+        let tallies = self.tallies().len();
+        ensure!(
+            tallies <= MAX_COUNTERS,
+            "the counts make {tallies} counters, and a trace takes {MAX_COUNTERS}; split them over two runs"
+        );
         let refused = |what: &str, why| {
             anyhow!(
                 "{} cannot be counted safely: {why}; count a caller instead",
