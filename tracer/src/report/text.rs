@@ -5,20 +5,17 @@ use std::io::{self, Write};
 use super::{
     inside,
     model::{FunctionReport, Report, Statistics},
-    names::{fit, labels, printable},
+    names::{fit, labels},
+    prose::{LISTED, WIDTH, paragraph, some_of},
     units::{amount, count, counted, percent, time, value},
 };
 use crate::collect::{Group, Split};
 
-/// No line is longer.
-pub(crate) const WIDTH: usize = 100;
 /// The room for why a function has no calls.
 const VERDICT_WIDTH: usize = 42;
 const SLOWEST_LISTED: usize = 3;
 const HISTOGRAM_ROWS: usize = 8;
 const BAR_WIDTH: f64 = 50.0;
-/// The most running calls and processes to list.
-const LISTED: usize = 5;
 
 /// The titles of [`cells`].
 pub(super) const COLUMNS: [&str; 8] = [
@@ -63,14 +60,6 @@ pub fn write(out: &mut dyn Write, report: &Report) -> io::Result<()> {
         writeln!(out)?;
     }
     notes.iter().try_for_each(|note| paragraph(out, "", note))
-}
-
-/// Writes prose, wrapped.
-pub(crate) fn paragraph(out: &mut dyn Write, indent: &str, text: &str) -> io::Result<()> {
-    let options = textwrap::Options::new(WIDTH)
-        .initial_indent(indent)
-        .subsequent_indent(indent);
-    writeln!(out, "{}", textwrap::fill(&printable(text), options))
 }
 
 pub(super) fn heading(report: &Report) -> [String; 2] {
@@ -193,7 +182,7 @@ fn caveats(function: &FunctionReport) -> impl Iterator<Item = String> {
         )
     });
     let residents = function.already_running.iter().take(LISTED).map(|it| {
-        let on_cpu = (it.cpu_time_ns).map_or(String::new(), |it| {
+        let on_cpu = it.cpu_time_ns.map_or(String::new(), |it| {
             format!("{} on a CPU and ", time(it as f64))
         });
         let switches = count(it.context_switches);
@@ -202,8 +191,8 @@ fn caveats(function: &FunctionReport) -> impl Iterator<Item = String> {
             it.tid, it.thread
         )
     });
-    let others = (function.already_running.len().checked_sub(LISTED + 1))
-        .map(|it| format!("and {}", counted(it as u64 + 1, "more thread")));
+    let unlisted = function.already_running.len().saturating_sub(LISTED);
+    let others = (unlisted > 0).then(|| format!("and {}", counted(unlisted as u64, "more thread")));
     let too_short = function
         .below_noise_floor
         .then(|| "Under the noise floor: its times cannot be told from the probes' own.".into());
@@ -215,7 +204,11 @@ fn caveats(function: &FunctionReport) -> impl Iterator<Item = String> {
         .get("cpu-time")
         .is_some_and(|it| it.mean < function.noise_floor_ns as f64)
         && !function.below_noise_floor;
-    let swamped = is_swamped.then(|| "The probes inside it took far longer than its own work, which may add waiting for locks and CPUs.".into());
+    let swamped = is_swamped.then(|| {
+        "The probes inside it took far longer than its own work, which may add waiting for locks \
+         and CPUs."
+            .into()
+    });
     running
         .chain(residents)
         .chain(others)
@@ -224,15 +217,6 @@ fn caveats(function: &FunctionReport) -> impl Iterator<Item = String> {
         .chain(info.refused.clone())
         .chain(inlined)
         .chain(info.notes.clone())
-}
-
-/// The first few, and how many more there are.
-pub(super) fn some_of(all: impl ExactSizeIterator<Item = String>) -> String {
-    let more = all
-        .len()
-        .checked_sub(LISTED + 1)
-        .map(|more| format!("{} more", more + 1));
-    Vec::from_iter(all.take(LISTED).chain(more)).join(", ")
 }
 
 fn calls(function: &FunctionReport) -> String {
@@ -353,7 +337,13 @@ pub(super) fn footnotes(report: &Report) -> Vec<String> {
         let names: Vec<_> = group.iter().map(|(name, _)| name.as_str()).collect();
         format!("Not measured: {}: {}.", names.join(", "), group[0].1)
     });
-    let missed = (report.missed_switches > 0).then(|| format!("The kernel left out {} of the target's context switches. A call around one has only a wall time.", count(report.missed_switches)));
+    let missed = (report.missed_switches > 0).then(|| {
+        format!(
+            "The kernel left out {} of the target's context switches. A call around one has only \
+             a wall time.",
+            count(report.missed_switches)
+        )
+    });
     report
         .notes
         .iter()
