@@ -35,7 +35,13 @@ pub struct Loaded {
 /// `rings` go into the map of rings. With `multi`, the program for sites takes `uprobe_multi` links.
 pub fn load(config: &Config, rings: &[Map], multi: bool) -> Result<Loaded> {
     let mut object = Object::parse(OBJECT)?;
-    let log_level = [log::max_level() as u8];
+    // Only `-v` reads the programs' log. Without it, the verifier skips the code that writes it.
+    let is_verbose = log::log_enabled!(log::Level::Debug);
+    let log_level = [if is_verbose {
+        log::max_level()
+    } else {
+        log::LevelFilter::Off
+    } as u8];
     object.patch_map_data(HashMap::from([
         ("CONFIG", (bytemuck::bytes_of(config), true)),
         (aya_log::LEVEL, (&log_level[..], true)),

@@ -76,14 +76,15 @@ pub fn announce_after(kind: NoticeKind, detail: u32, usage: Usage, first: impl F
     let Some(mut entry) = NOTICES.reserve::<Notice>(0) else {
         return;
     };
-    let (pid, tid) = ids();
-    entry.write(Notice {
-        kind,
-        pid,
-        tid,
-        detail,
-        usage,
-    });
+    // SAFETY: the ring's memory is never uninitialised, and any bytes are a notice.
+    let notice = unsafe { entry.assume_init_mut() };
+    (notice.kind, notice.detail) = (kind, detail);
+    (notice.pid, notice.tid) = ids();
+    // By words: zeroes would become a `memset`, whose loop makes the verifier start over.
+    let words: &mut [u64; 4] = bytemuck::cast_mut(&mut notice.usage);
+    for (word, value) in words.iter_mut().zip(bytemuck::cast::<_, [u64; 4]>(usage)) {
+        Word::from_mut(word).set(value);
+    }
     first();
     entry.submit(0);
 }
