@@ -1,5 +1,6 @@
 //! The target: a handle on one running process that cannot come to mean another.
 
+mod files;
 mod namespace;
 pub mod select;
 #[cfg(test)]
@@ -8,37 +9,20 @@ mod threads;
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use procfs::process::{MemoryMap, MemoryMaps, Stat, StatFlags, Status};
 use procfs::{FromBufRead, FromRead, ProcError, ProcResult};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::fs::{FileType, Mode, OFlags, ResolveFlags};
+use rustix::fs::Mode;
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 
-pub use self::{namespace::Namespace, threads::ThreadTotals};
-
-/// Names a file without opening it, so that neither a FIFO nor a device notices.
-const PATH_ONLY: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
-
-/// Where a thread is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ThreadState {
-    /// On a CPU, or waiting for one.
-    Running,
-    /// Asleep or stopped.
-    Blocked {
-        /// Its stack pointer.
-        stack: u64,
-        /// The instruction with which it will go on.
-        address: u64,
-    },
-    /// It has ended.
-    Gone,
-}
+use self::files::PATH_ONLY;
+pub(crate) use self::files::{descriptor_path, open_file};
+pub use self::namespace::Namespace;
+pub use self::threads::{ThreadState, ThreadTotals};
 
 /// A running process. Its memory is that of the program it ran when it was opened: after an
 /// `exec`, open it again.
@@ -129,22 +113,6 @@ impl Process {
             .is_ok_and(|text| text.contains("\nx86_Thread_features:\tshstk"))
     }
 
-    /// Where one of its threads is.
-    pub fn thread(&self, tid: u32) -> ThreadState {
-        match read_text(&self.procfs, &format!("task/{tid}/syscall")) {
-            Err(ProcError::NotFound(_)) => ThreadState::Gone,
-            // The line ends in the stack pointer and the program counter, unless it is `running`.
-            text => (text.ok())
-                .and_then(|text| {
-                    let number = |it: &str| u64::from_str_radix(it.strip_prefix("0x")?, 16).ok();
-                    let mut last = text.trim_end().rsplit(' ').map(number);
-                    let (address, stack) = (last.next()??, last.next()??);
-                    Some(ThreadState::Blocked { stack, address })
-                })
-                .unwrap_or(ThreadState::Running),
-        }
-    }
-
     /// Sends it a signal, unless it has exited.
     pub fn signal(&self, signal: Signal) {
         let _ = pidfd_send_signal(&self.pidfd, signal);
@@ -153,6 +121,11 @@ impl Process {
     /// Fills `buffer` from the process's memory.
     pub fn read(&self, address: u64, buffer: &mut [u8]) -> io::Result<()> {
         self.memory.read_exact_at(buffer, address)
+    }
+
+    /// Fills `buffer` from its memory as far as that is mapped, and returns how far.
+    pub fn read_some(&self, address: u64, buffer: &mut [u8]) -> usize {
+        self.memory.read_at(buffer, address).unwrap_or(0)
     }
 
     /// The word at `address`, if it is mapped.
@@ -167,20 +140,6 @@ impl Process {
         let text = read_text(&self.procfs, "maps").map_err(|error| explain(self.pid, error))?;
         Ok(MemoryMaps::from_buf_read(text.as_bytes())?.0)
     }
-
-    /// Opens a regular file as the process sees it. No link leads out of its root.
-    pub fn open_in_root(&self, path: &Path) -> io::Result<File> {
-        let root = rustix::fs::openat(&self.directory, "root", PATH_ONLY, Mode::empty())?;
-        let confined = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
-        let found = rustix::fs::openat2(root, path, PATH_ONLY, Mode::empty(), confined)?;
-        open_regular(&found)
-    }
-
-    /// Opens the regular file behind a link in the process's `/proc` folder, such as `exe`.
-    pub fn open_link(&self, link: &str) -> io::Result<File> {
-        let found = rustix::fs::openat(&self.directory, link, PATH_ONLY, Mode::empty())?;
-        open_regular(&found)
-    }
 }
 
 /// The pidfd, which becomes readable when the process exits.
@@ -188,25 +147,6 @@ impl AsFd for Process {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.pidfd.as_fd()
     }
-}
-
-/// A path to an open file that holds whatever happens to the file's own name.
-pub(crate) fn descriptor_path(file: impl AsFd) -> PathBuf {
-    format!("/proc/self/fd/{}", file.as_fd().as_raw_fd()).into()
-}
-
-/// Opens a regular file of tracer's own file system, and nothing else that `path` may lead to.
-pub(crate) fn open_file(path: &Path) -> io::Result<File> {
-    open_regular(&rustix::fs::open(path, PATH_ONLY, Mode::empty())?)
-}
-
-fn open_regular(found: &OwnedFd) -> io::Result<File> {
-    if !FileType::from_raw_mode(rustix::fs::fstat(found)?.st_mode).is_file() {
-        return Err(io::Error::other("not a regular file"));
-    }
-    // The file's owner could hold up a blocking open with a lease.
-    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
-    Ok(rustix::fs::open(descriptor_path(found), flags, Mode::empty())?.into())
 }
 
 /// The parsers of `procfs` refuse invalid UTF-8, which a process may put in any name.

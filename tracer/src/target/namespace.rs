@@ -49,17 +49,4 @@ impl Process {
             .and_then(|ids| ids.last().copied())
             .map_or(self.pid, |id| id as u32))
     }
-
-    /// The id, in tracer's namespace, of the thread that has this id in its own.
-    pub fn outer_tid(&self, inner: u32) -> Option<u32> {
-        let is_it = |task: &procfs::process::Task| {
-            task.status().ok().and_then(|it| it.nspid?.last().copied()) == Some(inner as i32)
-        };
-        self.procfs
-            .tasks()
-            .ok()?
-            .flatten()
-            .find(is_it)
-            .map(|task| task.tid as u32)
-    }
 }

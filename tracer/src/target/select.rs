@@ -3,6 +3,7 @@
 use std::{collections::BTreeSet, fs, os::unix::ffi::OsStrExt, path::Path};
 
 use anyhow::{Context, Result, ensure};
+use procfs::{FromRead, process::Stat};
 
 const CGROUPS: &str = "/sys/fs/cgroup";
 /// The kernel keeps this many bytes of a command's name.
@@ -19,10 +20,8 @@ pub fn all() -> BTreeSet<u32> {
 /// The pid of a process's parent.
 pub fn parent_of(pid: u32) -> Option<u32> {
     let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
-    // The name before the state may hold anything.
-    let stat = String::from_utf8_lossy(&stat);
-    let (_, fields) = stat.rsplit_once(") ")?;
-    fields.split(' ').nth(1)?.parse().ok()
+    let stat = Stat::from_read(String::from_utf8_lossy(&stat).as_bytes()).ok()?;
+    stat.ppid.try_into().ok()
 }
 
 /// Leaves out tracer itself, kernel threads, and processes that have ended meanwhile.

@@ -1,10 +1,24 @@
 //! What `/proc` tells of a process's threads.
 
-use std::os::unix::fs::FileExt;
-
-use procfs::{FromBufRead, process::Status};
+use procfs::{FromBufRead, ProcError, process::Status};
 
 use super::{Process, read_text};
+
+/// Where a thread is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ThreadState {
+    /// On a CPU, or waiting for one.
+    Running,
+    /// Asleep or stopped.
+    Blocked {
+        /// Its stack pointer.
+        stack: u64,
+        /// The instruction with which it will go on.
+        address: u64,
+    },
+    /// It has ended.
+    Gone,
+}
 
 /// What a thread has used since it began.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,6 +54,21 @@ impl Process {
         self.thread_status(tid)?.nspid?.pop().map(|it| it as u32)
     }
 
+    /// The id, in tracer's namespace, of the thread that has this id in its own.
+    pub fn outer_tid(&self, inner: u32) -> Option<u32> {
+        let mut tids = self.tids().into_iter();
+        tids.find(|&tid| self.inner_tid(tid) == Some(inner))
+    }
+
+    /// Where one of its threads is.
+    pub fn thread(&self, tid: u32) -> ThreadState {
+        match read_text(&self.procfs, &format!("task/{tid}/syscall")) {
+            Ok(line) => blocked_at(&line).unwrap_or(ThreadState::Running),
+            Err(ProcError::NotFound(_)) => ThreadState::Gone,
+            Err(_) => ThreadState::Running,
+        }
+    }
+
     /// A thread's totals, unless it has ended.
     pub fn thread_totals(&self, tid: u32) -> Option<ThreadTotals> {
         let status = self.thread_status(tid)?;
@@ -51,9 +80,13 @@ impl Process {
             switches: status.voluntary_ctxt_switches? + status.nonvoluntary_ctxt_switches?,
         })
     }
+}
 
-    /// Fills `buffer` from its memory as far as that is mapped, and returns how far.
-    pub fn read_some(&self, address: u64, buffer: &mut [u8]) -> usize {
-        self.memory.read_at(buffer, address).unwrap_or(0)
-    }
+/// The line of a thread's `syscall` file ends in its stack pointer and its program counter, unless
+/// it is `running`.
+fn blocked_at(line: &str) -> Option<ThreadState> {
+    let number = |it: &str| u64::from_str_radix(it.strip_prefix("0x")?, 16).ok();
+    let mut last = line.trim_end().rsplit(' ').map(number);
+    let (address, stack) = (last.next()??, last.next()??);
+    Some(ThreadState::Blocked { stack, address })
 }
