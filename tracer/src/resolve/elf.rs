@@ -9,6 +9,8 @@ use object::LittleEndian as LE;
 use object::elf::{self, FileHeader64, SectionHeader64};
 use object::read::elf::{FileHeader, ProgramHeader, SectionHeader, SectionTable};
 
+use super::ranges::span;
+
 pub type Header = FileHeader64<LE>;
 
 #[cfg(target_arch = "x86_64")]
@@ -161,16 +163,20 @@ impl Elf {
         self.sections().iter().find(|it| it.sh_type(LE) == kind)
     }
 
+    /// The section with this name.
+    pub fn section(&self, name: &str) -> Option<&SectionHeader64<LE>> {
+        Some(self.sections().section_by_name(LE, name.as_bytes())?.1)
+    }
+
     /// The addresses that a section occupies.
     pub fn section_addresses(&self, name: &str) -> Option<Range<u64>> {
-        let (_, section) = self.sections().section_by_name(LE, name.as_bytes())?;
+        let section = self.section(name)?;
         Some(span(section.sh_addr(LE), section.sh_size(LE)))
     }
 
     /// The content of a section, as the file holds it.
     pub fn section_bytes(&self, name: &str) -> Option<&[u8]> {
-        let (_, section) = self.sections().section_by_name(LE, name.as_bytes())?;
-        section.data(LE, self.bytes()).ok()
+        self.section(name)?.data(LE, self.bytes()).ok()
     }
 
     pub fn has_dwarf(&self) -> bool {
@@ -219,9 +225,4 @@ fn native_header(bytes: &[u8]) -> Result<&Header> {
         _ => "another architecture",
     };
     bail!("this is code for {machine}; use a build for {host}, or run tracer on such a machine")
-}
-
-/// The range of `size` bytes from `start`, whatever numbers a file gives.
-pub fn span(start: u64, size: u64) -> Range<u64> {
-    start..start.saturating_add(size)
 }

@@ -8,7 +8,8 @@ use gimli::{
 };
 use object::elf::PT_GNU_EH_FRAME;
 
-use super::elf::{Elf, span};
+use super::elf::Elf;
+use super::ranges::{span, value_at};
 
 const ADDRESS_SIZE: u8 = 8;
 
@@ -105,10 +106,7 @@ impl Frames {
                 Some((entry.ok()?, frames, bases))
             }
             Self::Listed(ref entries) => {
-                let after = entries.partition_point(|(range, _)| range.start <= address);
-                let (_, offset) = entries[..after]
-                    .last()
-                    .filter(|it| it.0.contains(&address))?;
+                let offset = value_at(entries, address)?;
                 let (frames, bases) = section(elf)?;
                 let entry =
                     frames.fde_from_offset(&bases, (*offset).into(), EhFrame::cie_from_offset);

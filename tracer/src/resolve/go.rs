@@ -7,6 +7,7 @@ use memchr::{memchr, memmem};
 
 use super::elf::Elf;
 use super::got::relocated_word;
+use super::ranges::value_at;
 use super::symbols::{OwnedTable, Table};
 
 const SECTIONS: [&str; 2] = [".gopclntab", ".data.rel.ro.gopclntab"];
@@ -39,9 +40,8 @@ pub fn is_marked(elf: &Elf) -> bool {
 pub struct Go {
     /// Go's functions, and the C functions of the file's own table.
     symbols: OwnedTable,
-    /// In address order.
-    code: Vec<Range<u64>>,
-    wrappers: HashSet<u64>,
+    /// Each function in address order, and whether it is a wrapper.
+    code: Vec<(Range<u64>, bool)>,
 }
 
 /// One function of the table.
@@ -61,25 +61,19 @@ impl Go {
         };
         // The number that means "wrapper" changes between versions, but is always the highest.
         let wrapper = records.iter().map(|it| it.kind).max().filter(|&it| it > 0);
-        let (wrappers, proper): (Vec<_>, Vec<_>) =
-            records.iter().partition(|it| Some(it.kind) == wrapper);
-        let proper: HashSet<_> = proper.into_iter().filter_map(name_of).collect();
-        let wrappers = (wrappers.into_iter())
-            .filter(|it| name_of(it).is_some_and(|name| proper.contains(name)))
-            .map(|it| it.addresses.start);
-        let mut go = Self {
-            symbols: OwnedTable::new(names),
-            code: records.iter().map(|it| it.addresses.clone()).collect(),
-            wrappers: wrappers.collect(),
-        };
+        let proper = records.iter().filter(|it| Some(it.kind) != wrapper);
+        let proper: HashSet<_> = proper.filter_map(name_of).collect();
+        let (mut symbols, mut code) = (OwnedTable::new(names), Vec::new());
         for record in &records {
-            go.symbols.define(record.name, &record.addresses);
+            let is_wrapper = Some(record.kind) == wrapper
+                && name_of(record).is_some_and(|name| proper.contains(name));
+            symbols.define(record.name, &record.addresses);
+            code.push((record.addresses.clone(), is_wrapper));
         }
-        let code = &go.code;
         if let Some(others) = others {
-            go.symbols.append(others, |it| !holds(code, it.address()));
+            symbols.append(others, |it| value_at(&code, it.address()).is_none());
         }
-        Some(go)
+        Some(Self { symbols, code })
     }
 
     pub fn table(&self) -> Table<'_> {
@@ -87,19 +81,14 @@ impl Go {
     }
 
     pub fn contains(&self, address: u64) -> bool {
-        holds(&self.code, address)
+        value_at(&self.code, address).is_some()
     }
 
     /// Whether the function at `address` only adapts the arguments for another of the same name:
     /// between calling conventions, or for a generic function.
     pub fn is_wrapper(&self, address: u64) -> bool {
-        self.wrappers.contains(&address)
+        value_at(&self.code, address) == Some(&true)
     }
-}
-
-fn holds(code: &[Range<u64>], address: u64) -> bool {
-    let after = code.partition_point(|it| it.start <= address);
-    code[..after].last().is_some_and(|it| it.contains(&address))
 }
 
 /// Where the table may start. The system's linker merges a PIE's table into `.data.rel.ro`.

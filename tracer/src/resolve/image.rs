@@ -12,6 +12,7 @@ use super::frames::Extent;
 use super::loaded::{self, Loaded};
 use super::object::{Object, Objects};
 use super::pattern::Pattern;
+use super::ranges::value_at;
 use crate::target::Process;
 
 /// The objects that a process had loaded at one moment.
@@ -158,11 +159,7 @@ impl Image {
 
     /// The object that holds `address`, and the address in that object's terms.
     pub(super) fn place(&self, address: u64) -> Option<(&Loaded, u64)> {
-        let after = self.segments.partition_point(|(it, _)| it.start <= address);
-        let (range, index) = self.segments[..after].last()?;
-        let loaded = &self.loaded[*index];
-        range
-            .contains(&address)
-            .then(|| (loaded, loaded.to_file(address)))
+        let loaded = &self.loaded[*value_at(&self.segments, address)?];
+        Some((loaded, loaded.to_file(address)))
     }
 }

@@ -7,7 +7,8 @@ use object::elf::{self, Sym64};
 use object::read::elf::{SectionHeader, Sym};
 use object::{LittleEndian as LE, SectionIndex, U16, U32, U64};
 
-use super::elf::{Elf, span};
+use super::elf::Elf;
+use super::ranges::span;
 
 /// A longer name reads as none, or a file could make every symbol as long as all its strings.
 const MAX_NAME: usize = 1 << 16;

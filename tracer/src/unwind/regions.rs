@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use procfs::process::MMapPath;
 
-use crate::{attach::now, target::Process};
+use crate::{attach::now, resolve::value_at, target::Process};
 
 /// Reading a process's mappings takes a lock that it needs too, so that is done this rarely.
 const SPACING_NS: u64 = 100_000_000;
@@ -53,8 +53,6 @@ impl Regions {
     }
 
     fn find(&self, address: u64) -> Option<Region> {
-        let after = self.known.partition_point(|(it, _)| it.start <= address);
-        let (range, region) = self.known[..after].last()?;
-        range.contains(&address).then_some(*region)
+        value_at(&self.known, address).copied()
     }
 }

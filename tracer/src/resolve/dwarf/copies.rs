@@ -27,7 +27,8 @@ impl Dwarf<'_> {
     /// Rules most mistakes out by the strings, which are far quicker to unpack than the entries.
     fn may_name(&self, pattern: &Pattern) -> bool {
         // Go writes every name into its entry.
-        if self.own.stored(".note.go.buildid").is_some() || self.own.size(SectionId::DebugStr) == 0
+        if self.own.elf.section(".note.go.buildid").is_some()
+            || self.own.size(SectionId::DebugStr) == 0
         {
             return true;
         }

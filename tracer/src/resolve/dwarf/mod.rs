@@ -27,8 +27,9 @@ use object::read::elf::SectionHeader;
 pub use self::names::Name;
 use self::sections::{Inflated, Sections};
 pub use self::work::Work;
-use super::elf::{Elf, span};
-use crate::target::Process;
+use super::elf::Elf;
+use super::ranges::span;
+use crate::target::{Process, open_file};
 
 type Slice<'a> = gimli::EndianSlice<'a, gimli::LittleEndian>;
 
@@ -66,7 +67,7 @@ impl<'a> Dwarf<'a> {
     /// Adds the file that holds the names which this one shares with others.
     pub fn with_supplement(mut self, process: Option<&Process>) -> Self {
         let found = (self.cache.supplement)
-            .get_or_init(|| Some((find_supplement(self.own, process)?, Inflated::default())));
+            .get_or_init(|| Some((find_supplement(self.own.elf, process)?, Inflated::default())));
         self.supplement = (found.as_ref()).map(|(elf, inflated)| Sections::new(elf, inflated));
         self
     }
@@ -115,8 +116,8 @@ fn text_of(elf: &Elf) -> Range<u64> {
 }
 
 /// The link is the target's to choose, so in tracer's own file system it leads to one folder only.
-fn find_supplement(sections: Sections, process: Option<&Process>) -> Option<Elf> {
-    let (_, link) = sections.stored(".gnu_debugaltlink")?;
+fn find_supplement(elf: &Elf, process: Option<&Process>) -> Option<Elf> {
+    let link = elf.section_bytes(".gnu_debugaltlink")?;
     let end = memchr::memchr(0, link)?;
     let (path, build_id) = (Path::new(OsStr::from_bytes(&link[..end])), &link[end + 1..]);
     let of_build = |file: File| {
@@ -133,7 +134,7 @@ fn find_supplement(sections: Sections, process: Option<&Process>) -> Option<Elf>
                 .skip(1)
                 .filter(|it| matches!(it, Component::Normal(_))),
         );
-        in_root(&installed).or_else(|| of_build(File::open(&installed).ok()?))
+        in_root(&installed).or_else(|| of_build(open_file(&installed).ok()?))
     })
 }
 

@@ -8,7 +8,7 @@ use flate2::{Decompress, FlushDecompress, Status};
 use gimli::SectionId;
 use memmap2::{Advice, MmapMut};
 use object::LittleEndian as LE;
-use object::elf::{self, CompressionHeader64, SectionHeader64};
+use object::elf::{self, CompressionHeader64};
 use object::read::elf::SectionHeader;
 use ruzstd::decoding::FrameDecoder;
 
@@ -40,7 +40,7 @@ pub struct Inflated([OnceLock<Option<Buffer>>; USED.len()]);
 /// The debug sections of one file.
 #[derive(Clone, Copy)]
 pub struct Sections<'a> {
-    elf: &'a Elf,
+    pub elf: &'a Elf,
     inflated: &'a Inflated,
 }
 
@@ -80,50 +80,49 @@ impl<'a> Sections<'a> {
             && self.slot(id).is_some_and(|it| it.get().is_none())
     }
 
-    /// The header and the raw bytes of any section.
-    pub fn stored(self, name: &str) -> Option<(&'a SectionHeader64<LE>, &'a [u8])> {
-        let (_, header) = self.elf.sections().section_by_name(LE, name.as_bytes())?;
-        Some((header, header.data(LE, self.elf.bytes()).ok()?))
-    }
-
     fn slot(self, id: SectionId) -> Option<&'a OnceLock<Option<Buffer>>> {
         Some(&self.inflated.0[USED.iter().position(|&it| it == id)?])
     }
 
     fn packed(self, id: SectionId) -> Option<Packed<'a>> {
-        let (bytes, compression, size) = match self.stored(id.name()) {
-            Some((header, bytes)) if header.sh_flags(LE) & u64::from(elf::SHF_COMPRESSED) != 0 => {
-                // Copied, because linkers do not always align it.
-                let (header, bytes) =
-                    bytes.split_at_checked(size_of::<CompressionHeader64<LE>>())?;
-                let kind = u32::from_le_bytes(*header.first_chunk()?);
-                (
-                    bytes,
-                    Some(kind),
-                    u64::from_le_bytes(*header[8..].first_chunk()?),
-                )
-            }
-            Some((_, bytes)) => (bytes, None, bytes.len() as u64),
-            // The older way, which Go followed until 1.18.
-            None => {
-                let (_, bytes) = self.stored(&id.name().replacen('.', ".z", 1))?;
-                let (size, bytes) = bytes.strip_prefix(b"ZLIB")?.split_first_chunk()?;
-                (
-                    bytes,
-                    Some(elf::ELFCOMPRESS_ZLIB),
-                    u64::from_be_bytes(*size),
-                )
-            }
+        let Some(header) = self.elf.section(id.name()) else {
+            let name = id.name().replacen('.', ".z", 1);
+            return Packed::after_magic(self.elf.section_bytes(&name)?);
         };
+        let bytes = header.data(LE, self.elf.bytes()).ok()?;
+        if header.sh_flags(LE) & u64::from(elf::SHF_COMPRESSED) != 0 {
+            return Packed::after_header(bytes);
+        }
         Some(Packed {
             bytes,
-            compression,
-            size,
+            compression: None,
+            size: bytes.len() as u64,
         })
     }
 }
 
-impl Packed<'_> {
+impl<'a> Packed<'a> {
+    /// A section with `SHF_COMPRESSED`.
+    fn after_header(bytes: &'a [u8]) -> Option<Self> {
+        // Read by bytes, because linkers do not always align it.
+        let (header, bytes) = bytes.split_at_checked(size_of::<CompressionHeader64<LE>>())?;
+        Some(Self {
+            bytes,
+            compression: Some(u32::from_le_bytes(*header.first_chunk()?)),
+            size: u64::from_le_bytes(*header[8..].first_chunk()?),
+        })
+    }
+
+    /// A `.zdebug_*` section, as Go writes until 1.18.
+    fn after_magic(bytes: &'a [u8]) -> Option<Self> {
+        let (size, bytes) = bytes.strip_prefix(b"ZLIB")?.split_first_chunk()?;
+        Some(Self {
+            bytes,
+            compression: Some(elf::ELFCOMPRESS_ZLIB),
+            size: u64::from_be_bytes(*size),
+        })
+    }
+
     fn inflate(&self) -> Result<Buffer> {
         let mut buffer = Buffer::new(self.size)?;
         let out = &mut buffer.bytes[..];
