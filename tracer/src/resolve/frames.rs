@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use gimli::{
     BaseAddresses, CfaRule, CieOrFde, EhFrame, EhFrameHdr, EndianSlice, FrameDescriptionEntry,
-    LittleEndian, Register, RegisterRule, UnwindContext, UnwindSection,
+    LittleEndian, Register, RegisterRule, UnwindContext, UnwindSection, UnwindTableRow,
 };
 use object::elf::PT_GNU_EH_FRAME;
 
@@ -39,6 +39,31 @@ impl Extent {
     }
 }
 
+/// An unwind entry, with what it takes to read its rules.
+pub struct Description<'a> {
+    pub entry: FrameDescriptionEntry<Bytes<'a>>,
+    pub section: EhFrame<Bytes<'a>>,
+    bases: BaseAddresses,
+}
+
+impl Description<'_> {
+    /// The rules that hold at `address`.
+    pub fn row<'c>(
+        &self,
+        context: &'c mut UnwindContext<usize>,
+        address: u64,
+    ) -> Option<&'c UnwindTableRow<usize>> {
+        let row = self
+            .entry
+            .unwind_info_for_address(&self.section, &self.bases, context, address);
+        row.ok()
+    }
+
+    pub fn return_address(&self) -> Register {
+        self.entry.cie().return_address_register()
+    }
+}
+
 /// The way to search an object's `.eh_frame`.
 pub enum Frames {
     /// By the linker's sorted table.
@@ -62,37 +87,26 @@ impl Frames {
     }
 
     pub fn extent(&self, elf: &Elf, address: u64) -> Option<Extent> {
-        self.describe(elf, address)
-            .map(|(entry, ..)| Extent::of(&entry))
+        Some(Extent::of(&self.describe(elf, address)?.entry))
     }
 
     /// Whether the stack at `address` is as a call leaves it. `None` without an unwind entry.
     pub fn is_entry(&self, elf: &Elf, address: u64) -> Option<bool> {
-        let (entry, frames, bases) = self.describe(elf, address)?;
+        let description = self.describe(elf, address)?;
         let mut context = UnwindContext::new();
-        let row = entry
-            .unwind_info_for_address(&frames, &bases, &mut context, address)
-            .ok()?;
+        let row = description.row(&mut context, address)?;
         let (register, offset) = FRAME_AT_ENTRY;
         // The first function of a process or a thread has nowhere to return to.
-        let return_address = row.register(entry.cie().return_address_register());
+        let return_address = row.register(description.return_address());
         Some(
             *row.cfa() == CfaRule::RegisterAndOffset { register, offset }
                 && return_address != Some(RegisterRule::Undefined),
         )
     }
 
-    /// The unwind entry around `address`, with what it takes to read its rules.
-    pub fn describe<'a>(
-        &self,
-        elf: &'a Elf,
-        address: u64,
-    ) -> Option<(
-        FrameDescriptionEntry<Bytes<'a>>,
-        EhFrame<Bytes<'a>>,
-        BaseAddresses,
-    )> {
-        match *self {
+    /// The unwind entry around `address`.
+    pub fn describe<'a>(&self, elf: &'a Elf, address: u64) -> Option<Description<'a>> {
+        let (entry, section, bases) = match *self {
             Self::Indexed { header, frames } => {
                 let bases = BaseAddresses::default()
                     .set_eh_frame_hdr(header)
@@ -103,16 +117,21 @@ impl Frames {
                 let table = header.table()?;
                 let entry =
                     table.fde_for_address(&frames, &bases, address, EhFrame::cie_from_offset);
-                Some((entry.ok()?, frames, bases))
+                (entry.ok()?, frames, bases)
             }
             Self::Listed(ref entries) => {
                 let offset = value_at(entries, address)?;
                 let (frames, bases) = section(elf)?;
                 let entry =
                     frames.fde_from_offset(&bases, (*offset).into(), EhFrame::cie_from_offset);
-                Some((entry.ok()?, frames, bases))
+                (entry.ok()?, frames, bases)
             }
-        }
+        };
+        Some(Description {
+            entry,
+            section,
+            bases,
+        })
     }
 }
 

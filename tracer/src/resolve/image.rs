@@ -55,6 +55,11 @@ impl Image {
         }
     }
 
+    /// The process, unless this is of a file.
+    pub fn process(&self) -> Option<&Arc<Process>> {
+        self.process.as_ref()
+    }
+
     /// Whether any loaded object is one that `pattern` looks in.
     pub fn has_object_for(&self, pattern: &Pattern) -> bool {
         self.searched_for(pattern).next().is_some()

@@ -1,6 +1,6 @@
 //! What it takes to get from a function's frame to its caller's, and whose frame it is.
 
-use std::{fs::File, ops::Range, os::unix::fs::FileExt, sync::Arc, sync::OnceLock};
+use std::{fs::File, ops::Range, os::unix::fs::FileExt, sync::OnceLock};
 
 use gimli::{CfaRule, Encoding, Format, Operation, Register, RegisterRule, UnwindExpression};
 use procfs::process::MMapPath;
@@ -9,10 +9,9 @@ use tracer_common::Base;
 use super::{
     demangle::{Demangled, origin},
     elf::Elf,
-    frames::{FRAME_AT_ENTRY, Frames},
+    frames::{Description, FRAME_AT_ENTRY, Frames},
     image::Image,
 };
-use crate::target::Process;
 
 #[cfg(target_arch = "x86_64")]
 const FRAME_POINTER: Register = gimli::X86_64::RBP;
@@ -68,33 +67,44 @@ fn base(register: Register) -> Option<Base> {
     Some(bases.into_iter().find(|it| it.0 == register)?.1)
 }
 
-/// `None` without an unwind entry, or if that needs more registers than the two pointers.
-fn rule(frames: &Frames, elf: &Elf, address: u64) -> Option<Rule> {
-    let (entry, section, bases) = frames.describe(elf, address)?;
-    let mut context = gimli::UnwindContext::new();
-    let row = (entry.unwind_info_for_address(&section, &bases, &mut context, address)).ok()?;
-    let evaluate = |expression: UnwindExpression<usize>| {
-        let mut steps = expression.get(&section).ok()?.operations(Encoding {
+/// The sum of a pointer and an offset, and whether the value is stored there. `None` for any other
+/// expression.
+fn evaluate(
+    description: &Description,
+    expression: UnwindExpression<usize>,
+) -> Option<((Base, i64), bool)> {
+    let mut steps = expression
+        .get(&description.section)
+        .ok()?
+        .operations(Encoding {
             address_size: 8,
             format: Format::Dwarf32,
             version: 4,
         });
-        match [(); 3].map(|()| steps.next().ok()) {
-            [
-                Some(Some(Operation::RegisterOffset {
-                    register, offset, ..
-                })),
-                Some(then @ (None | Some(Operation::Deref { .. }))),
-                Some(None),
-            ] => Some(((base(register)?, offset), then.is_some())),
-            _ => None,
-        }
+    let Operation::RegisterOffset {
+        register, offset, ..
+    } = steps.next().ok()??
+    else {
+        return None;
     };
+    let is_indirect = match (steps.next().ok()?, steps.next().ok()?) {
+        (None, None) => false,
+        (Some(Operation::Deref { .. }), None) => true,
+        _ => return None,
+    };
+    Some(((base(register)?, offset), is_indirect))
+}
+
+/// `None` without an unwind entry, or if that needs more registers than the two pointers.
+fn rule(frames: &Frames, elf: &Elf, address: u64) -> Option<Rule> {
+    let description = frames.describe(elf, address)?;
+    let mut context = gimli::UnwindContext::new();
+    let row = description.row(&mut context, address)?;
     let saved = |register| match row.register(register) {
         None | Some(RegisterRule::SameValue) => Some(Saved::Unchanged),
         Some(RegisterRule::Undefined) => Some(Saved::Undefined),
         Some(RegisterRule::Offset(offset)) => Some(Saved::InFrame(offset)),
-        Some(RegisterRule::Expression(expression)) => match evaluate(expression)? {
+        Some(RegisterRule::Expression(expression)) => match evaluate(&description, expression)? {
             ((base, offset), false) => Some(Saved::At(base, offset)),
             _ => None,
         },
@@ -102,14 +112,14 @@ fn rule(frames: &Frames, elf: &Elf, address: u64) -> Option<Rule> {
     };
     let (stack, is_indirect) = match *row.cfa() {
         CfaRule::RegisterAndOffset { register, offset } => ((base(register)?, offset), false),
-        CfaRule::Expression(expression) => evaluate(expression)?,
+        CfaRule::Expression(expression) => evaluate(&description, expression)?,
     };
     Some(Rule {
         stack,
         is_indirect,
-        address: saved(entry.cie().return_address_register())?,
+        address: saved(description.return_address())?,
         frame: saved(FRAME_POINTER).unwrap_or(Saved::Undefined),
-        is_signal: entry.is_signal_trampoline(),
+        is_signal: description.entry.is_signal_trampoline(),
     })
 }
 
@@ -134,11 +144,6 @@ impl Rule {
 }
 
 impl Image {
-    /// The process, unless this is of a file.
-    pub fn process(&self) -> Option<&Arc<Process>> {
-        self.process.as_ref()
-    }
-
     /// What the unwind tables say of `address`.
     pub fn unwind_rule(&self, address: u64) -> Option<Rule> {
         let (loaded, address) = self.place(address)?;

@@ -30,6 +30,8 @@ const ADDRESS_BITS: u64 = if cfg!(target_arch = "aarch64") {
 } else {
     u64::MAX
 };
+/// The first function of a goroutine, and that of a thread.
+const GO_OUTERMOST: [&str; 2] = ["runtime.goexit", "runtime.mstart"];
 
 const BY_FRAME_POINTER: Rule = Rule {
     stack: (Base::FRAME, 16),
@@ -52,6 +54,24 @@ fn frameless(depth: i64) -> Rule {
         frame: Saved::Unchanged,
         ..BY_FRAME_POINTER
     }
+}
+
+/// The rule in Go's code, read from the function's prologue.
+fn go_rule(image: &Image, address: u64) -> Option<Rule> {
+    let start = image.extent(address)?.range.start;
+    let name = image.name_at(start).unwrap_or_default();
+    if GO_OUTERMOST.contains(&name.trim_end_matches(".abi0")) {
+        return Some(Rule {
+            address: Saved::Undefined,
+            ..BY_FRAME_POINTER
+        });
+    }
+    let Prologue { depth, has_frame } = Prologue::of(image, start..address);
+    Some(if has_frame {
+        BY_FRAME_POINTER
+    } else {
+        frameless(depth)
+    })
 }
 
 /// The registers that unwinding needs.
@@ -78,13 +98,19 @@ impl From<&Registers> for Cursor {
     }
 }
 
-/// A copy of a stack, and the address of its first byte.
+/// A copy of a stack.
 #[derive(Clone, Copy)]
-struct Memory<'a>(&'a [u8], u64);
+struct Memory<'a> {
+    bytes: &'a [u8],
+    /// The address of the first byte.
+    start: u64,
+}
 
 impl Memory<'_> {
     fn word(self, address: u64) -> Option<u64> {
-        let bytes = self.0.get(address.checked_sub(self.1)? as usize..)?;
+        let bytes = self
+            .bytes
+            .get(address.checked_sub(self.start)? as usize..)?;
         Some(u64::from_ne_bytes(*bytes.first_chunk()?))
     }
 }
@@ -109,15 +135,16 @@ impl Cursor {
             Saved::At(base, offset) => memory.word(at(base, offset)?),
             Saved::Undefined => None,
         };
-        // After an epilogue's `pop` the tables still point at the slot, which is now below the copy.
-        let is_popped = matches!(rule.frame, Saved::InFrame(offset) if stack.wrapping_add_signed(offset) < memory.1);
+        let frame = match rule.frame {
+            // After an epilogue's `pop` the tables still point at the slot, now below the copy.
+            Saved::InFrame(offset) if stack.wrapping_add_signed(offset) < memory.start => {
+                self.frame
+            }
+            saved => restore(saved, self.frame),
+        };
         (stack >= self.stack).then_some(Self {
             address: restore(rule.address, self.link)? & ADDRESS_BITS,
-            frame: if is_popped {
-                self.frame
-            } else {
-                restore(rule.frame, self.frame)
-            },
+            frame,
             stack,
             link: None,
         })
@@ -153,13 +180,11 @@ impl Unwinder {
     pub fn walk(&mut self, cursor: Cursor, stack: &[u8], frames: &mut Vec<u64>) -> bool {
         frames.clear();
         let mut searches = if cursor.frame.is_none() { MAX_DEPTH } else { 0 };
-        self.walk_on(
-            cursor,
-            false,
-            Memory(stack, cursor.stack),
-            frames,
-            &mut searches,
-        )
+        let memory = Memory {
+            bytes: stack,
+            start: cursor.stack,
+        };
+        self.walk_on(cursor, false, memory, frames, &mut searches)
     }
 
     fn walk_on(
@@ -209,7 +234,7 @@ impl Unwinder {
         let prologue = Prologue::of(&*image, extent.range.start..cursor.address);
         let least = cursor
             .stack
-            .saturating_add_signed(prologue.depth - rule.stack.1);
+            .saturating_add_signed(prologue.depth.saturating_sub(rule.stack.1));
         for frame in (least..least.saturating_add(SEARCHED)).step_by(8) {
             let guess = Cursor {
                 frame: Some(frame),
@@ -255,27 +280,10 @@ impl Unwinder {
                 _ => None,
             };
         }
-        if !image.is_go_code(address) {
-            return (image.unwind_rule(address))
-                .or_else(|| image.is_plt(address).then(|| frameless(0)));
+        if image.is_go_code(address) {
+            return go_rule(image, address);
         }
-        let start = image.extent(address)?.range.start;
-        let prologue = Prologue::of(image, start..address);
-        let name = image.name_at(start).unwrap_or_default();
-        Some(
-            if matches!(
-                name.trim_end_matches(".abi0"),
-                "runtime.goexit" | "runtime.mstart"
-            ) {
-                Rule {
-                    address: Saved::Undefined,
-                    ..BY_FRAME_POINTER
-                }
-            } else if prologue.has_frame {
-                BY_FRAME_POINTER
-            } else {
-                frameless(prologue.depth)
-            },
-        )
+        let in_stub = || image.is_plt(address).then(|| frameless(0));
+        image.unwind_rule(address).or_else(in_stub)
     }
 }
