@@ -21,6 +21,8 @@ use crate::resolve::Extent;
 const MAX_INSTRUCTIONS: usize = 500_000;
 /// How far before an indirect jump its table and its bound are looked for.
 const SWITCH_REACH: usize = 16;
+/// The most cases of a table that can lie in `.cold` parts.
+const MAX_COLD_CASES: usize = 16;
 /// The most padding between code and a table that follows it.
 const ALIGNMENT: u64 = 16;
 
@@ -69,7 +71,8 @@ pub fn explore(
         }
     }
     explorer.sweep_parts()?;
-    explorer.check_overlaps()?;
+    explorer.bar_overlaps();
+    explorer.check_data_after_calls()?;
     Ok(explorer.body)
 }
 
@@ -109,20 +112,9 @@ impl Explorer<'_> {
         match instruction.flow {
             Flow::Next | Flow::SystemCall => self.go(edge, instruction.end()),
             Flow::Branch { target, .. } => {
-                self.go(
-                    Edge {
-                        from,
-                        taken: Some(true),
-                    },
-                    target,
-                );
-                self.go(
-                    Edge {
-                        from,
-                        taken: Some(false),
-                    },
-                    instruction.end(),
-                );
+                for (taken, address) in [(Some(true), target), (Some(false), instruction.end())] {
+                    self.go(Edge { from, taken }, address);
+                }
             }
             Flow::Jump(Destination::Direct(target)) => self.go(edge, target),
             Flow::Jump(destination) => self.jump_indirectly(edge, destination),
@@ -134,22 +126,14 @@ impl Explorer<'_> {
 
     /// The range of the extent around `address`, which thereby becomes a part of the body.
     fn part(&mut self, address: u64) -> Option<Range<u64>> {
-        let known = self
-            .parts
-            .range(..=address)
-            .next_back()
-            .map(|(_, part)| &part.range);
-        if let Some(range) = known.filter(|range| range.contains(&address)) {
-            return Some(range.clone());
+        if let Some((_, known)) = self.parts.range(..=address).next_back()
+            && known.range.contains(&address)
+        {
+            return Some(known.range.clone());
         }
         let extent = self.code.extent(address)?;
-        Some(
-            self.parts
-                .entry(extent.range.start)
-                .or_insert(extent)
-                .range
-                .clone(),
-        )
+        let part = self.parts.entry(extent.range.start).or_insert(extent);
+        Some(part.range.clone())
     }
 
     fn pointers_after(&self, edge: Edge) -> Pointers {
@@ -272,7 +256,7 @@ impl Explorer<'_> {
                 .and_then(|extent| self.sweep(extent.range));
             case != own.end && swept.is_some_and(|all| all.iter().any(|each| each.address == case))
         };
-        !inside.is_empty() && outside.len() <= SWITCH_REACH && outside.iter().all(on_instruction)
+        !inside.is_empty() && outside.len() <= MAX_COLD_CASES && outside.iter().all(on_instruction)
     }
 
     /// All instructions of an extent, if it is nothing but instructions.
@@ -303,31 +287,41 @@ impl Explorer<'_> {
             .map(|part| part.range.clone())
             .find(|range| swept.insert(range.start))
         {
-            let mut restarts = false;
-            for instruction in self.sweep(range).ok_or(Refusal::DataInCode)? {
-                // The way from Go's stack growth back to the entry lies before the call begins.
-                restarts |= matches!(instruction.flow, Flow::Call(to) if Callee::at(self.code, to).reputation == Reputation::GrowsStack);
-                if restarts {
-                    restarts = !matches!(instruction.flow, Flow::Jump(_));
-                    continue;
-                }
-                let address = instruction.address;
-                let is_new =
-                    !self.by_address.contains_key(&address) && !self.entries.contains(&address);
-                if is_new && !instruction.padding {
-                    self.follow(address, self.usual_pointers.unwrap_or(Pointers::AT_ENTRY))?;
-                }
-            }
+            self.sweep_part(range)?;
         }
         if self.body.is_opaque && swept.is_empty() {
-            Err(Refusal::DataInCode)
-        } else {
-            Ok(())
+            return Err(Refusal::DataInCode);
         }
+        Ok(())
     }
 
-    /// Keeps probes off bytes that are used in two ways.
-    fn check_overlaps(&mut self) -> Result<(), Refusal> {
+    fn sweep_part(&mut self, range: Range<u64>) -> Result<(), Refusal> {
+        let mut restarts = false;
+        for instruction in self.sweep(range).ok_or(Refusal::DataInCode)? {
+            // The way from Go's stack growth back to the entry lies before the call begins.
+            if restarts || self.grows_stack(&instruction) {
+                restarts = !matches!(instruction.flow, Flow::Jump(_));
+                continue;
+            }
+            let address = instruction.address;
+            let is_new =
+                !self.by_address.contains_key(&address) && !self.entries.contains(&address);
+            if is_new && !instruction.padding {
+                self.follow(address, self.usual_pointers.unwrap_or(Pointers::AT_ENTRY))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn grows_stack(&self, instruction: &Instruction) -> bool {
+        let Flow::Call(destination) = instruction.flow else {
+            return false;
+        };
+        Callee::at(self.code, destination).reputation == Reputation::GrowsStack
+    }
+
+    /// Keeps probes off instructions that start inside others.
+    fn bar_overlaps(&mut self) {
         let nodes = &mut self.body.nodes;
         let mut covered_to = 0;
         for (&address, &index) in &self.by_address {
@@ -337,6 +331,11 @@ impl Explorer<'_> {
             }
             covered_to = covered_to.max(nodes[index].instruction.end());
         }
+    }
+
+    /// Refuses a body in which a table was taken for code, after a call that does not return.
+    fn check_data_after_calls(&self) -> Result<(), Refusal> {
+        let nodes = &self.body.nodes;
         let data: BTreeSet<u64> = nodes
             .iter()
             .filter_map(|node| node.instruction.data)

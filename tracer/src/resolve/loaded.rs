@@ -77,6 +77,10 @@ impl Loaded {
         Ok(Self { object, bias: 0 })
     }
 
+    fn is_same(&self, other: &Self) -> bool {
+        self.bias == other.bias && self.object.id() == other.object.id()
+    }
+
     fn from_mapping(
         mapping: &MemoryMap,
         path: &Path,
@@ -103,33 +107,9 @@ impl Loaded {
 /// The executable, then the libraries in search order.
 pub fn all(process: &Arc<Process>, objects: &mut Objects) -> Result<Vec<Loaded>> {
     let pid = process.pid();
-    let mappings = process.mappings()?;
     let auxv = process.procfs().auxv().unwrap_or_default();
     let entry = auxv.get(&libc::AT_ENTRY).copied().unwrap_or_default();
-
-    let mut all: Vec<Loaded> = Vec::new();
-    // Mappings are placed downwards, so this is the order of loading until a link map says better.
-    for mapping in mappings.iter().rev() {
-        let MMapPath::Path(path) = &mapping.pathname else {
-            continue;
-        };
-        if !mapping.perms.contains(MMPermissions::EXECUTE) {
-            continue;
-        }
-        match Loaded::from_mapping(mapping, path, process, objects) {
-            Ok(new)
-                if all
-                    .iter()
-                    .any(|it| it.bias == new.bias && it.object.id() == new.object.id()) => {}
-            Ok(new) => all.push(new),
-            Err(error) if (mapping.address.0..mapping.address.1).contains(&entry) => {
-                return Err(error.context(format!("cannot trace {path:?}, run by process {pid}")));
-            }
-            Err(error) if error.is::<io::Error>() => log::warn!("skipping {path:?}: {error:#}"),
-            // Compilers that run inside the target map code from files that are not ELF.
-            Err(error) => log::debug!("skipping {path:?}: {error:#}"),
-        }
-    }
+    let mut all = mapped(process, entry, objects)?;
 
     let is_executable = |loaded: &Loaded| loaded.code_offset(entry).is_some();
     let executable = all.iter().find(|it| is_executable(it));
@@ -147,6 +127,32 @@ pub fn all(process: &Arc<Process>, objects: &mut Objects) -> Result<Vec<Loaded>>
         let rank = order.iter().position(|&link| Some(link) == dynamic);
         (!is_executable(loaded), rank.unwrap_or(usize::MAX))
     });
+    Ok(all)
+}
+
+/// The objects that have code mapped. Only the one around the program's `entry` must be readable.
+fn mapped(process: &Arc<Process>, entry: u64, objects: &mut Objects) -> Result<Vec<Loaded>> {
+    let (pid, mappings) = (process.pid(), process.mappings()?);
+    let mut all: Vec<Loaded> = Vec::new();
+    // Mappings are placed downwards, so this is the order of loading until a link map says better.
+    for mapping in mappings.iter().rev() {
+        let MMapPath::Path(path) = &mapping.pathname else {
+            continue;
+        };
+        if !mapping.perms.contains(MMPermissions::EXECUTE) {
+            continue;
+        }
+        match Loaded::from_mapping(mapping, path, process, objects) {
+            Ok(new) if all.iter().any(|it| it.is_same(&new)) => {}
+            Ok(new) => all.push(new),
+            Err(error) if (mapping.address.0..mapping.address.1).contains(&entry) => {
+                return Err(error.context(format!("cannot trace {path:?}, run by process {pid}")));
+            }
+            Err(error) if error.is::<io::Error>() => log::warn!("skipping {path:?}: {error:#}"),
+            // Compilers that run inside the target map code from files that are not ELF.
+            Err(error) => log::debug!("skipping {path:?}: {error:#}"),
+        }
+    }
     Ok(all)
 }
 

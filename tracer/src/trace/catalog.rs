@@ -120,50 +120,26 @@ impl Catalog {
         // Phases find their call by its slot, which a call under a return probe keeps to itself.
         policy.return_probes &= !inside.callees && !self.names.unwinds;
         let mut planner = Planner::new(&image, policy, found.iter().map(|(_, function)| function));
-        let mut functions = Vec::new();
-        let mut yielding = Vec::new();
         let tallies = if found.is_empty() {
             Vec::new()
         } else {
             inside.plan_tallies(&image, &mut planner)?
         };
+        let (mut functions, mut yielding) = (Vec::new(), Vec::new());
         for (id, function) in &found {
-            let plan = planner
-                .plan(&function.entries)
-                .and_then(|mut plan| {
-                    if inside.callees {
-                        plan.probes.extend(planner.phases(&function.entries)?);
-                    }
-                    // Each function needs them all, so the budget takes them off only with the last.
-                    plan.probes.extend(&tallies);
-                    Ok(plan)
-                })
-                .map_err(|refusal| refusal.to_string());
-            let plan = plan.and_then(|plan| unchanged(process, &image, plan));
+            let plan = plan_with_inside(&mut planner, function, inside, &tallies)
+                .and_then(|plan| unchanged(process, &image, plan));
             let info = describe(&image, function, &plan);
             let plan = plan.unwrap_or_default();
-            yielding.extend(
-                function
-                    .entries
-                    .iter()
-                    .filter(|_| plan.can_yield())
-                    .map(|entry| entry.address),
-            );
+            if plan.can_yield() {
+                yielding.extend(function.entries.iter().map(|entry| entry.address));
+            }
             functions.push((*id, info, plan));
         }
 
-        let (mut markers, mut hides_switches) = (Vec::new(), false);
-        for address in fibers::switchers(&image, &mut planner, yielding) {
-            match planner.marker(address, Role::Switch) {
-                Ok(probe) => markers.push((SWITCHES, probe)),
-                Err(_) => hides_switches = true,
-            }
-        }
+        let (mut markers, hides_switches) = switch_markers(&image, &mut planner, yielding);
         if starting || image.uses("dlopen") {
-            let hooks = image.definitions(LOADER_HOOK).into_iter();
-            markers.extend(
-                hooks.filter_map(|hook| Some((LOADER, planner.marker(hook, Role::Loader).ok()?))),
-            );
+            markers.extend(loader_markers(&image, &mut planner));
         }
         drop(planner);
         Ok(Layout {
@@ -253,6 +229,44 @@ pub fn require_probes<'a>(layouts: impl IntoIterator<Item = &'a Layout>) -> Resu
         }
         _ => Ok(()),
     }
+}
+
+/// A function's plan, with the sites that look inside its calls.
+fn plan_with_inside(
+    planner: &mut Planner,
+    function: &Function,
+    inside: &Inside,
+    tallies: &[Probe],
+) -> Result<Plan, String> {
+    let mut plan = planner
+        .plan(&function.entries)
+        .map_err(|it| it.to_string())?;
+    if inside.callees {
+        let phases = planner.phases(&function.entries);
+        plan.probes.extend(phases.map_err(|it| it.to_string())?);
+    }
+    // Each function needs them all, so the budget takes them off only with the last.
+    plan.probes.extend(tallies);
+    Ok(plan)
+}
+
+/// The sites of [`SWITCHES`] for the entries that can yield, and whether any had to be left out.
+fn switch_markers(
+    image: &Image,
+    planner: &mut Planner,
+    yielding: Vec<u64>,
+) -> (Vec<(u16, Probe)>, bool) {
+    let switchers = fibers::switchers(image, planner, yielding);
+    let marker = |&address: &u64| Some((SWITCHES, planner.marker(address, Role::Switch).ok()?));
+    let markers: Vec<_> = switchers.iter().filter_map(marker).collect();
+    let is_incomplete = markers.len() < switchers.len();
+    (markers, is_incomplete)
+}
+
+fn loader_markers(image: &Image, planner: &mut Planner) -> Vec<(u16, Probe)> {
+    let marker = |hook| Some((LOADER, planner.marker(hook, Role::Loader).ok()?));
+    let hooks = image.definitions(LOADER_HOOK);
+    hooks.into_iter().filter_map(marker).collect()
 }
 
 /// The kernel runs the file's instruction in place of a probe, whatever was in memory there.
