@@ -43,7 +43,9 @@ impl<'a> Bodies<'a> {
     pub fn introduce(&mut self, function: &Function) {
         for entry in &function.entries {
             self.entries.insert(entry.address);
-            self.cold.insert(entry.address, function.cold.clone());
+            if !function.cold.is_empty() {
+                self.cold.insert(entry.address, function.cold.clone());
+            }
         }
     }
 

@@ -47,6 +47,10 @@ impl Image {
 
     /// The other object whose definition the loader prefers to this exported function.
     pub fn interposer(&self, function: &Function) -> Option<&Arc<Object>> {
+        // Nothing comes before the executable.
+        self.objects()
+            .next()
+            .filter(|it| it.id() != function.object.id())?;
         let exports = |object: &Object| {
             let symbol = got::export(&object.elf, &function.symbol, None)?;
             Some((symbol.address(), symbol.is_ifunc()))

@@ -39,11 +39,16 @@ impl<'a> Candidates<'a> {
     }
 
     /// Includes all that were derived from `stems`, most of which contain `needle`.
-    pub fn derived_from(&self, stems: &BTreeSet<&str>, needle: &str) -> Vec<Symbol<'a>> {
+    pub fn derived_from<'s>(
+        &self,
+        mut stems: impl Iterator<Item = &'s str>,
+        needle: &str,
+    ) -> Vec<Symbol<'a>> {
         let Some(index) = &self.index else {
-            let is_common = stems.iter().all(|stem| stem.contains(needle));
+            let is_common = stems.all(|stem| stem.contains(needle));
             return self.containing(if is_common { needle } else { "" });
         };
+        let stems = BTreeSet::from_iter(stems);
         let lists = stems.iter().filter_map(|&stem| index.derived.get(stem));
         lists.flatten().copied().collect()
     }

@@ -1,11 +1,14 @@
 //! Gathers the symbols that a pattern matches into source functions.
 
 use std::borrow::Cow;
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::Arc;
 
+use rustc_hash::FxHashSet;
+
 use super::candidates::Candidates;
-use super::demangle::{Demangled, MAIN, Role, may_be_static, origin};
+use super::demangle::{Demangled, MAIN, Role, origin};
+use super::families::{Alias, Derived, Families, Family};
 use super::function::{Entry, EntryKind, Function};
 use super::image::Image;
 use super::loaded::Loaded;
@@ -68,7 +71,7 @@ impl Image {
 
     /// Drops repeats, and the runtimes' namesakes of the program's own functions.
     fn weed(&self, pattern: &Pattern, found: &mut Vec<Function>) {
-        let mut seen = HashSet::new();
+        let mut seen = FxHashSet::default();
         found.retain(|function| seen.insert((function.object.id(), function.offset)));
         if !pattern.is_glob() && found.iter().any(|it| !it.object.is_runtime()) {
             found.retain(|function| {
@@ -94,7 +97,11 @@ impl Image {
     ) -> Vec<Function> {
         let mut verdicts = HashMap::new();
         let mut matched = candidates.for_pattern(pattern);
+        let takes_all = pattern.is_everything();
         matched.retain(|symbol| {
+            if takes_all {
+                return !symbol.name().is_empty();
+            }
             let (stem, _) = origin(symbol.name());
             pattern.may_match(&stem)
                 && *verdicts
@@ -120,47 +127,51 @@ impl Image {
         if matched.is_empty() {
             return Vec::new();
         }
-        let mut families = Families::default();
-        let mut wanted = HashSet::new();
-        matched.sort_by_cached_key(Symbol::obscurity);
+        // In address order, the tables that each step consults are read from end to end.
+        matched.sort_by_key(Symbol::address);
+        let (mut wanted, mut mains) = (Vec::new(), Vec::new());
         for symbol in matched {
             let (stem, role) = origin(symbol.name());
-            wanted.insert(stem.clone());
-            if role != MAIN || self.is_unused_version(loaded, &symbol) {
-                continue;
-            }
-            match self
-                .implementation(loaded, &symbol)
-                .filter(|&it| self.locate(it).is_some())
-            {
-                Some(address) => families.found(address, stem),
-                None if self.process.is_none() => {}
-                None => log::warn!(
-                    "{} in {} cannot be traced: the process has not yet chosen its implementation, \
-                     or has chosen one that is in no file",
-                    symbol.name().escape_debug(),
-                    loaded.object.name()
-                ),
+            wanted.push(stem);
+            if role == MAIN {
+                mains.extend(
+                    self.main_entry(loaded, &symbol)
+                        .map(|address| (address, symbol)),
+                );
             }
         }
-        // Clones and cold parts are named after whichever alias the compiler saw.
-        for address in Vec::from_iter(families.by_main_entry.keys().copied()) {
-            for symbol in loaded.object.functions_at(loaded.to_file(address)) {
-                families.note_alias(address, &symbol);
-            }
-        }
-        let stems = families.by_stem.keys().chain(&wanted).map(|it| &**it);
-        for symbol in candidates.derived_from(&BTreeSet::from_iter(stems), needle) {
-            let (stem, role) = origin(symbol.name());
-            if role != MAIN && !symbol.is_ifunc() {
-                let is_wanted = wanted.contains(&stem);
-                let address = loaded.to_process(symbol.address());
-                families.adopt(stem, symbol.unit, (address, role), is_wanted);
-            }
-        }
+        // An IFUNC's entry is not where its symbol is.
+        mains.sort_by_key(|&(address, _)| address);
+        let (mut families, aliases) = start_families(loaded, &mains);
+        let stems = aliases.iter().map(|it| &it.stem).chain(&wanted);
+        let derived = derived_symbols(
+            loaded,
+            candidates.derived_from(stems.map(Cow::as_ref), needle),
+        );
+        families.adopt(&derived, &aliases, &wanted);
+        families
+            .0
+            .iter()
+            .filter_map(|it| self.function(it))
+            .collect()
+    }
 
-        let families = families.all.into_iter();
-        families.filter_map(|it| self.function(it)).collect()
+    /// Where calls of `symbol` arrive, unless there can be none or they cannot be traced.
+    fn main_entry(&self, loaded: &Loaded, symbol: &Symbol) -> Option<u64> {
+        if self.is_unused_version(loaded, symbol) {
+            return None;
+        }
+        let address = self.implementation(loaded, symbol);
+        let address = address.filter(|&it| self.locate(it).is_some());
+        if address.is_none() && self.process.is_some() {
+            log::warn!(
+                "{} in {} cannot be traced: the process has not yet chosen its implementation, or \
+                 has chosen one that is in no file",
+                symbol.name().escape_debug(),
+                loaded.object.name()
+            );
+        }
+        address
     }
 
     /// A function with one entry, whose `symbol` is its name.
@@ -182,9 +193,9 @@ impl Image {
         })
     }
 
-    fn function(&self, family: Family) -> Option<Function> {
+    fn function(&self, family: &Family) -> Option<Function> {
         let (mut entries, mut cold) = (Vec::new(), Vec::new());
-        for (address, role) in family.members {
+        for (address, role) in family.members() {
             match role {
                 _ if self.locate(address).is_none() => {}
                 Role::Entry(kind) => entries.push(Entry { address, kind }),
@@ -204,67 +215,36 @@ impl Image {
     }
 }
 
-/// The symbols of one source function.
-struct Family<'a> {
-    stem: Cow<'a, str>,
-    members: BTreeMap<u64, Role>,
-}
-
-/// The source file of a local symbol, as in [`Symbol::unit`].
-type Unit = Option<usize>;
-
-/// The families found in one object, with indices into `all`.
-#[derive(Default)]
-struct Families<'a> {
-    all: Vec<Family<'a>>,
-    by_main_entry: BTreeMap<u64, usize>,
-    by_stem: HashMap<Cow<'a, str>, Vec<(Unit, usize)>>,
-}
-
-impl<'a> Families<'a> {
-    /// Starts a family at a main entry, unless an alias already has.
-    fn found(&mut self, address: u64, stem: Cow<'a, str>) {
-        self.by_main_entry.entry(address).or_insert_with(|| {
-            let members = BTreeMap::from([(address, MAIN)]);
-            self.all.push(Family { stem, members });
-            self.all.len() - 1
-        });
-    }
-
-    fn note_alias(&mut self, address: u64, symbol: &Symbol<'a>) {
-        if let Some(&family) = self.by_main_entry.get(&address)
-            && let (stem, MAIN) = origin(symbol.name())
-        {
-            let namesakes = self.by_stem.entry(stem).or_default();
-            namesakes.push((symbol.unit, family));
+/// A family for each address of the sorted `mains`, under its best known name, and all its aliases.
+fn start_families<'a>(
+    loaded: &'a Loaded,
+    mains: &[(u64, Symbol<'a>)],
+) -> (Families<'a>, Vec<Alias<'a>>) {
+    let (mut families, mut aliases) = (Families::default(), Vec::new());
+    let names = mains.chunk_by(|a, b| a.0 == b.0);
+    for &(address, best) in names.filter_map(|it| it.iter().min_by_key(|it| it.1.obscurity())) {
+        let family = families.start(origin(best.name()).0, Some(address));
+        // Clones and cold parts are named after whichever alias the compiler saw.
+        for symbol in loaded.object.functions_at(loaded.to_file(address)) {
+            if let (stem, MAIN) = origin(symbol.name()) {
+                let unit = symbol.unit;
+                aliases.push(Alias { stem, unit, family });
+            }
         }
     }
+    (families, aliases)
+}
 
-    /// Gives a clone, thunk or cold part to its family. One that `is_wanted` starts a family if it
-    /// has none, since a compiler drops the main entry when every caller uses a clone.
-    fn adopt(
-        &mut self,
-        stem: Cow<'a, str>,
-        unit: Unit,
-        (address, role): (u64, Role),
-        is_wanted: bool,
-    ) {
-        if let Some(family) = self.family_of(&stem, unit) {
-            self.all[family].members.entry(address).or_insert(role);
-        } else if is_wanted {
-            let namesakes = self.by_stem.entry(stem.clone()).or_default();
-            namesakes.push((unit, self.all.len()));
-            let members = BTreeMap::from([(address, role)]);
-            self.all.push(Family { stem, members });
-        }
-    }
-
-    /// A static function of the same source file comes before a function of the whole object.
-    fn family_of(&self, stem: &str, unit: Unit) -> Option<usize> {
-        let namesakes = self.by_stem.get(stem)?;
-        let in_unit = |unit| namesakes.iter().find(|it| it.0 == unit);
-        let anywhere = || namesakes.first().filter(|_| !may_be_static(stem));
-        let (_, family) = in_unit(unit).or_else(|| in_unit(None)).or_else(anywhere)?;
-        Some(*family)
-    }
+/// The clones, thunks and cold parts among `symbols`.
+fn derived_symbols<'a>(loaded: &Loaded, symbols: Vec<Symbol<'a>>) -> Vec<Derived<'a>> {
+    let derived = |symbol: Symbol<'a>| {
+        let (stem, role) = origin(symbol.name());
+        (role != MAIN && !symbol.is_ifunc()).then(|| Derived {
+            stem,
+            unit: symbol.unit,
+            address: loaded.to_process(symbol.address()),
+            role,
+        })
+    };
+    symbols.into_iter().filter_map(derived).collect()
 }

@@ -11,6 +11,7 @@ mod debuginfod;
 mod demangle;
 mod dwarf;
 mod elf;
+mod families;
 mod find;
 mod frames;
 mod function;

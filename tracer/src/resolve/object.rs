@@ -92,6 +92,7 @@ impl Objects {
             id,
             name: name.replace(char::is_control, "?"),
             file,
+            build_id: elf.build_id_text(),
             is_go: go::is_marked(&elf),
             elf,
             whereabouts: Whereabouts {
@@ -123,6 +124,7 @@ pub struct Object {
     name: String,
     file: File,
     pub(super) elf: Elf,
+    build_id: Option<String>,
     is_go: bool,
     whereabouts: Whereabouts,
     on_disk: OnceLock<Option<Elf>>,
@@ -156,7 +158,7 @@ impl Object {
 
     /// The linker's identifier of this build, in hexadecimal.
     pub fn build_id(&self) -> Option<String> {
-        self.elf.build_id_text()
+        self.build_id.clone()
     }
 
     /// Whether it has Go code.

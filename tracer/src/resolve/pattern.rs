@@ -158,6 +158,11 @@ impl Pattern {
         self.path.components.iter().any(Component::is_glob)
     }
 
+    /// Whether the name is a lone `*`, for which no symbol needs to be demangled.
+    pub(super) fn is_everything(&self) -> bool {
+        self.symbol == "*"
+    }
+
     /// A quick test that every symbol that [`Self::matches`] passes.
     pub(super) fn may_match(&self, symbol: &str) -> bool {
         self.symbol == symbol || self.sieve.passes(symbol)

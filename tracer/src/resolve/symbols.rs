@@ -19,7 +19,7 @@ pub struct Symbol<'a> {
     entry: &'a Sym64<LE>,
     strings: &'a [u8],
     /// Tells apart the source files of local symbols; `None` for a symbol of the whole object.
-    pub unit: Option<usize>,
+    pub unit: Option<u32>,
 }
 
 impl<'a> Symbol<'a> {
@@ -96,7 +96,7 @@ impl<'a> Table<'a> {
 
     pub fn iter(self) -> impl Iterator<Item = Symbol<'a>> {
         let mut unit = None;
-        self.entries.iter().enumerate().map(move |(index, entry)| {
+        self.entries.iter().zip(0..).map(move |(entry, index)| {
             // GNU ld lists the hidden symbols of all units after a file symbol with no name.
             if entry.st_type() == elf::STT_FILE {
                 unit = (entry.st_name(LE) != 0).then_some(index);
@@ -144,7 +144,7 @@ impl<'a> Table<'a> {
         starts
     }
 
-    fn symbol(self, entry: &'a Sym64<LE>, unit: Option<usize>) -> Symbol<'a> {
+    fn symbol(self, entry: &'a Sym64<LE>, unit: Option<u32>) -> Symbol<'a> {
         Symbol {
             entry,
             strings: self.strings,
@@ -211,7 +211,7 @@ struct Place {
     address: u64,
     table: u32,
     index: u32,
-    unit: Option<usize>,
+    unit: Option<u32>,
 }
 
 impl AddressIndex {

@@ -27,35 +27,37 @@ pub enum Source {
 /// The functions that `names` match.
 pub fn list(source: &Source, names: &Names) -> Result<Vec<Listed>> {
     let mut objects = Objects::new(names.debug.clone());
-    let (image, process) = match source {
-        Source::File(path) => (Image::of_file(path, &mut objects)?, None),
+    let (image, policy) = match source {
+        Source::File(path) => {
+            let image = Image::of_file(path, &mut objects)?;
+            let policy = Policy::for_file(&image);
+            (image, policy)
+        }
         Source::Process(pid) => {
             let process = Arc::new(Process::open(*pid)?);
-            (Image::of(&process, &mut objects)?, Some(process))
+            let image = Image::of(&process, &mut objects)?;
+            let policy = Policy::of(&process, &image, false)?;
+            (image, policy)
         }
     };
-    let policy = process.map_or(Ok(Policy::for_file(&image)), |it| {
-        Policy::of(&it, &image, false)
-    })?;
-    let found = names.find(&image);
-    if let Some((pattern, _)) = names
-        .wanted
-        .iter()
-        .zip(&found)
-        .find(|(_, functions)| functions.is_empty())
-    {
-        return Err(absence::explain(&image, pattern));
+    let mut functions = Vec::new();
+    for (pattern, found) in names.wanted.iter().zip(names.find(&image)) {
+        if found.is_empty() {
+            return Err(absence::explain(&image, pattern));
+        }
+        functions.extend(found);
     }
-    let functions = found.concat();
+    Ok(plan_all(&image, policy, &functions))
+}
+
+/// Plans on every core, while this thread reads the line tables.
+fn plan_all(image: &Image, policy: Policy, functions: &[Function]) -> Vec<Listed> {
+    let cores = thread::available_parallelism().map_or(1, usize::from);
+    let shares = functions.chunks(functions.len().div_ceil(cores).max(1));
     let entries: Vec<_> = functions.iter().map(|it| it.entries[0].address).collect();
-    let share = functions
-        .len()
-        .div_ceil(thread::available_parallelism()?.get());
-    Ok(thread::scope(|scope| {
-        let planners: Vec<_> = functions
-            .chunks(share)
-            .map(|functions| scope.spawn(|| plan_each(&image, policy, functions)))
-            .collect();
+    thread::scope(|scope| {
+        let start = |share| scope.spawn(move || plan_each(image, policy, share));
+        let planners: Vec<_> = shares.map(start).collect();
         let lines = image.source_lines(&entries);
         let listed = planners
             .into_iter()
@@ -64,7 +66,7 @@ pub fn list(source: &Source, names: &Names) -> Result<Vec<Listed>> {
             .zip(lines)
             .map(|(listed, source)| Listed { source, ..listed })
             .collect()
-    }))
+    })
 }
 
 fn plan_each(image: &Image, policy: Policy, functions: &[Function]) -> Vec<Listed> {
