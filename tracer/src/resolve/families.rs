@@ -4,9 +4,7 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap};
 
 use super::demangle::{MAIN, Role, may_be_static};
-
-/// The source file of a local symbol, as [`super::symbols::Symbol::unit`] gives it.
-type Unit = Option<u32>;
+use super::symbols::Unit;
 
 /// The symbols of one source function.
 pub struct Family<'a> {

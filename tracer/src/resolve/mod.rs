@@ -19,6 +19,7 @@ mod go;
 mod go_name;
 mod got;
 mod image;
+mod index;
 mod loaded;
 mod nearest;
 mod object;

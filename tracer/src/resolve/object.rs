@@ -18,7 +18,8 @@ use super::elf::Elf;
 use super::frames::{Extent, Frames};
 use super::go::{self, Go};
 use super::got::Got;
-use super::symbols::{AddressIndex, Symbol, Table};
+use super::index::{AddressIndex, Tables};
+use super::symbols::{Symbol, Table};
 use crate::target::{Process, descriptor_path};
 
 /// How the files of the C library and of its loader are named, in glibc and musl.
@@ -258,14 +259,13 @@ impl Object {
         Table::of(&self.elf, SHT_DYNSYM)
     }
 
-    /// Every source of symbols. They overlap.
-    fn tables(&self) -> Vec<Table<'_>> {
+    fn tables(&self) -> Tables<'_> {
         let full = self.go().map(Go::table).or_else(|| self.full_table());
-        self.dynamic_symbols().into_iter().chain(full).collect()
+        [self.dynamic_symbols(), full]
     }
 
     pub(super) fn functions(&self) -> impl Iterator<Item = Symbol<'_>> {
-        let symbols = self.tables().into_iter().flat_map(Table::iter);
+        let symbols = self.tables().into_iter().flatten().flat_map(Table::iter);
         symbols.filter(Symbol::is_function)
     }
 
@@ -275,7 +275,11 @@ impl Object {
     }
 
     pub(super) fn functions_containing(&self, text: &str) -> impl Iterator<Item = Symbol<'_>> {
-        let symbols = self.tables().into_iter().flat_map(|it| it.containing(text));
+        let symbols = self
+            .tables()
+            .into_iter()
+            .flatten()
+            .flat_map(|it| it.containing(text));
         symbols.filter(Symbol::is_function)
     }
 
@@ -336,7 +340,7 @@ impl Object {
     fn functions_down_from(&self, address: u64) -> impl Iterator<Item = Symbol<'_>> {
         let tables = self.tables();
         let index = self.by_address[usize::from(self.downloaded().is_some())]
-            .get_or_init(|| AddressIndex::new(&tables));
+            .get_or_init(|| AddressIndex::new(tables));
         index.down_from(address, tables)
     }
 }

@@ -1,5 +1,6 @@
 //! Symbol tables, searched where they lie in the file.
 
+use std::num::NonZeroU32;
 use std::ops::Range;
 
 use memchr::{memchr, memchr2, memmem, memrchr};
@@ -13,13 +14,15 @@ use super::ranges::span;
 /// A longer name reads as none, or a file could make every symbol as long as all its strings.
 const MAX_NAME: usize = 1 << 16;
 
+/// Tells apart the source files of local symbols; `None` for a symbol of the whole object.
+pub type Unit = Option<NonZeroU32>;
+
 /// One entry of a symbol table. Its name is read only on demand, since that touches another page.
 #[derive(Clone, Copy)]
 pub struct Symbol<'a> {
     entry: &'a Sym64<LE>,
     strings: &'a [u8],
-    /// Tells apart the source files of local symbols; `None` for a symbol of the whole object.
-    pub unit: Option<u32>,
+    pub unit: Unit,
 }
 
 impl<'a> Symbol<'a> {
@@ -28,6 +31,10 @@ impl<'a> Symbol<'a> {
         let rest = self.strings.get(self.name_offset()..).unwrap_or_default();
         let end = memchr2(0, b'@', &rest[..rest.len().min(MAX_NAME)]).unwrap_or(0);
         str::from_utf8(&rest[..end]).unwrap_or_default()
+    }
+
+    pub fn in_unit(self, unit: Unit) -> Self {
+        Self { unit, ..self }
     }
 
     pub fn address(&self) -> u64 {
@@ -89,6 +96,10 @@ impl<'a> Table<'a> {
         })
     }
 
+    pub fn len(self) -> usize {
+        self.entries.len()
+    }
+
     /// The symbol at `index`, without its unit.
     pub fn get(self, index: usize) -> Option<Symbol<'a>> {
         Some(self.symbol(self.entries.get(index)?, None))
@@ -96,10 +107,10 @@ impl<'a> Table<'a> {
 
     pub fn iter(self) -> impl Iterator<Item = Symbol<'a>> {
         let mut unit = None;
-        self.entries.iter().zip(0..).map(move |(entry, index)| {
+        self.entries.iter().zip(1..).map(move |(entry, number)| {
             // GNU ld lists the hidden symbols of all units after a file symbol with no name.
             if entry.st_type() == elf::STT_FILE {
-                unit = (entry.st_name(LE) != 0).then_some(index);
+                unit = NonZeroU32::new(number).filter(|_| entry.st_name(LE) != 0);
             }
             self.symbol(entry, unit.filter(|_| entry.is_local()))
         })
@@ -108,7 +119,7 @@ impl<'a> Table<'a> {
     /// The symbols with `text` in their name, by one pass over the strings.
     pub fn containing(self, text: &str) -> impl Iterator<Item = Symbol<'a>> + use<'a> {
         let starts = self.name_starts(text);
-        let worth_a_look = if starts.is_empty() { 0 } else { usize::MAX };
+        let worth_a_look = if starts.is_empty() { 0 } else { self.len() };
         // Names lie in no useful order, so a coarse map saves most of the binary searches.
         const BLOCK: usize = 64;
         let mut has_start = vec![false; self.strings.len() / BLOCK + 1];
@@ -144,7 +155,7 @@ impl<'a> Table<'a> {
         starts
     }
 
-    fn symbol(self, entry: &'a Sym64<LE>, unit: Option<u32>) -> Symbol<'a> {
+    fn symbol(self, entry: &'a Sym64<LE>, unit: Unit) -> Symbol<'a> {
         Symbol {
             entry,
             strings: self.strings,
@@ -200,51 +211,5 @@ impl OwnedTable {
             entries: &self.entries,
             strings: &self.strings,
         }
-    }
-}
-
-/// The functions of an object's tables in address order, IFUNCs apart.
-pub struct AddressIndex(Vec<Place>);
-
-/// Where a function starts, and where its symbol is.
-struct Place {
-    address: u64,
-    table: u32,
-    index: u32,
-    unit: Option<u32>,
-}
-
-impl AddressIndex {
-    pub fn new(tables: &[Table]) -> Self {
-        let mut places = Vec::new();
-        for (symbols, table) in tables.iter().zip(0..) {
-            let symbols = symbols.iter().zip(0..);
-            let functions = symbols.filter(|(it, _)| it.is_function() && !it.is_ifunc());
-            places.extend(functions.map(|(symbol, index)| Place {
-                address: symbol.address(),
-                table,
-                index,
-                unit: symbol.unit,
-            }));
-        }
-        places.sort_unstable_by_key(|place| place.address);
-        Self(places)
-    }
-
-    /// The functions that start at or before `address`, nearest first.
-    pub fn down_from<'a>(
-        &self,
-        address: u64,
-        tables: Vec<Table<'a>>,
-    ) -> impl Iterator<Item = Symbol<'a>> {
-        let end = self.0.partition_point(|place| place.address <= address);
-        let places = self.0[..end].iter().rev();
-        places.filter_map(move |it| {
-            let symbol = tables.get(it.table as usize)?.get(it.index as usize)?;
-            Some(Symbol {
-                unit: it.unit,
-                ..symbol
-            })
-        })
     }
 }
