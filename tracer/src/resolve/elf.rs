@@ -4,7 +4,7 @@ use std::fs::File;
 use std::ops::Range;
 
 use anyhow::{Context, Result, bail, ensure};
-use memmap2::{Mmap, MmapMut};
+use memmap2::{Mmap, MmapMut, UncheckedAdvice};
 use object::LittleEndian as LE;
 use object::elf::{self, FileHeader64, SectionHeader64};
 use object::read::elf::{FileHeader, ProgramHeader, SectionHeader, SectionTable};
@@ -52,6 +52,8 @@ impl Segment {
 /// An ELF file for this machine. A damaged part reads as an absent one.
 pub struct Elf {
     map: Mmap,
+    /// Whether a file backs the mapping.
+    has_file: bool,
     segments: Vec<Segment>,
 }
 
@@ -65,17 +67,18 @@ impl Elf {
         // SAFETY: the mapping is read-only, and every access checks its bounds against a length
         // that cannot change. Rewriting the file in place can give wrong names, and truncating it
         // SIGBUS, as it does to the processes that run it.
-        Self::parse(unsafe { Mmap::map(file) }.context("cannot map the file into memory")?)
+        let map = unsafe { Mmap::map(file) }.context("cannot map the file into memory")?;
+        Self::parse(map, true)
     }
 
     /// An ELF file that exists only in memory.
     pub fn copy_of(bytes: &[u8]) -> Result<Self> {
         let mut map = MmapMut::map_anon(bytes.len())?;
         map.copy_from_slice(bytes);
-        Self::parse(map.make_read_only()?)
+        Self::parse(map.make_read_only()?, false)
     }
 
-    fn parse(map: Mmap) -> Result<Self> {
+    fn parse(map: Mmap, has_file: bool) -> Result<Self> {
         let header = native_header(&map)?;
         let segments = header.program_headers(LE, &*map).ok().context(DAMAGED)?;
         let sections = header.section_headers(LE, &*map).unwrap_or_default();
@@ -98,7 +101,11 @@ impl Elf {
             offset: segment.p_offset(LE),
         });
         let segments = segments.collect();
-        Ok(Self { map, segments })
+        Ok(Self {
+            map,
+            has_file,
+            segments,
+        })
     }
 
     /// Fails unless this is a whole program or library, as it is when a process has mapped it.
@@ -122,6 +129,14 @@ impl Elf {
             DAMAGED
         );
         Ok(())
+    }
+
+    /// Takes the pages read so far out of tracer's resident set. They stay in the page cache.
+    pub fn release_pages(&self) {
+        if self.has_file {
+            // SAFETY: the mapping is shared and read-only, so the next access finds the same bytes.
+            let _ = unsafe { self.map.unchecked_advise(UncheckedAdvice::DontNeed) };
+        }
     }
 
     pub fn bytes(&self) -> &[u8] {

@@ -172,6 +172,16 @@ impl Object {
         self.full_table().is_none() && self.go().is_none()
     }
 
+    /// Gives back the memory that reading its files has taken so far.
+    pub fn release_pages(&self) {
+        let debug_files = [&self.on_disk, &self.downloaded].map(|it| it.get()?.as_ref());
+        self.elf.release_pages();
+        debug_files
+            .into_iter()
+            .flatten()
+            .for_each(Elf::release_pages);
+    }
+
     /// The separate debug file, downloaded if that is allowed. Its segments hold no bytes, and its
     /// offsets are its own. An object with DWARF and symbols of its own has none.
     pub(super) fn debug_elf(&self) -> Option<&Elf> {

@@ -142,6 +142,8 @@ impl Catalog {
             markers.extend(loader_markers(&image, &mut planner));
         }
         drop(planner);
+        // A search reads every symbol table, and a running trace needs none of them.
+        image.objects().for_each(|object| object.release_pages());
         Ok(Layout {
             image: Arc::new(image),
             functions,
