@@ -1,6 +1,7 @@
 //! Symbols that are kept outside the program.
 
 use std::env;
+use std::ffi::OsStr;
 use std::net::TcpListener;
 use std::process::{Child, Command, Stdio};
 
@@ -87,6 +88,23 @@ impl Drop for Server {
     }
 }
 
+/// A command for `program` in a network of its own, where the machine allows one. debuginfod listens
+/// on every interface, and only its latest versions can be told otherwise.
+fn without_network(program: impl AsRef<OsStr>) -> Command {
+    let isolated = |program: &OsStr| {
+        let mut command = Command::new("unshare");
+        command.args(["--map-root-user", "--net", "sh", "-ec"]);
+        command
+            .arg(r#"ip link set lo up; exec "$0" "$@""#)
+            .arg(program);
+        command
+    };
+    match isolated("true".as_ref()).output() {
+        Ok(trial) if trial.status.success() => isolated(program.as_ref()),
+        _ => Command::new(program),
+    }
+}
+
 #[test]
 fn debuginfod_is_asked_once_and_only_when_configured() -> Result<()> {
     const MARK: &str = "TRACER_TEST_PORT";
@@ -94,7 +112,7 @@ fn debuginfod_is_asked_once_and_only_when_configured() -> Result<()> {
         // The server and the cache come from the environment, so the test runs itself in its own.
         let cache = tempfile::tempdir()?;
         let port = TcpListener::bind("127.0.0.1:0")?.local_addr()?.port();
-        let outcome = run(Command::new(env::current_exe()?)
+        let outcome = run(without_network(env::current_exe()?)
             .arg("debuginfod_is_asked_once")
             .env_clear()
             .envs(env::var_os("PATH").map(|it| ("PATH", it)))
