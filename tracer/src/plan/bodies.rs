@@ -16,6 +16,10 @@ use crate::resolve::Function;
 /// The most decoded instructions to keep. Past that, bodies are decoded again when needed.
 const MAX_KEPT: usize = 100_000;
 
+/// What each body adds to that count. Dropping tens of thousands of tiny ones at once, in hash order,
+/// fragments the heap and slows every later allocation.
+const BODY_WEIGHT: usize = 32;
+
 /// The bodies of one process, by their entries.
 pub struct Bodies<'a> {
     pub code: &'a dyn Code,
@@ -61,7 +65,7 @@ impl<'a> Bodies<'a> {
                     node.instruction.probe = None;
                 }
             }
-            self.kept += body.nodes.len();
+            self.kept += BODY_WEIGHT + body.nodes.len();
             Rc::new(body)
         });
         if self.kept > MAX_KEPT {

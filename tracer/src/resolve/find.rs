@@ -13,7 +13,7 @@ use super::function::{Entry, EntryKind, Function};
 use super::image::Image;
 use super::loaded::Loaded;
 use super::pattern::{Pattern, Position};
-use super::symbols::Symbol;
+use super::symbols::{Obscurity, Symbol};
 
 impl Image {
     /// The functions that `pattern` names, in search order and by name within an object.
@@ -121,27 +121,24 @@ impl Image {
         &self,
         loaded: &'a Loaded,
         candidates: &Candidates<'a>,
-        mut matched: Vec<Symbol<'a>>,
+        matched: Vec<Symbol<'a>>,
         needle: &str,
     ) -> Vec<Function> {
         if matched.is_empty() {
             return Vec::new();
         }
-        // In address order, the tables that each step consults are read from end to end.
-        matched.sort_by_key(Symbol::address);
         let (mut wanted, mut mains) = (Vec::new(), Vec::new());
         for symbol in matched {
             let (stem, role) = origin(symbol.name());
             wanted.push(stem);
-            if role == MAIN {
-                mains.extend(
-                    self.main_entry(loaded, &symbol)
-                        .map(|address| (address, symbol)),
-                );
+            if role == MAIN
+                && let Some(address) = self.main_entry(loaded, &symbol)
+            {
+                mains.push((address, symbol.obscurity()));
             }
         }
-        // An IFUNC's entry is not where its symbol is.
-        mains.sort_by_key(|&(address, _)| address);
+        // From here on, every table that is sorted by address is read from end to end.
+        mains.sort_unstable_by_key(|&(address, _)| address);
         let (mut families, aliases) = start_families(loaded, &mains);
         let stems = aliases.iter().map(|it| &it.stem).chain(&wanted);
         let derived = derived_symbols(
@@ -218,12 +215,12 @@ impl Image {
 /// A family for each address of the sorted `mains`, under its best known name, and all its aliases.
 fn start_families<'a>(
     loaded: &'a Loaded,
-    mains: &[(u64, Symbol<'a>)],
+    mains: &[(u64, Obscurity<'a>)],
 ) -> (Families<'a>, Vec<Alias<'a>>) {
     let (mut families, mut aliases) = (Families::default(), Vec::new());
-    let names = mains.chunk_by(|a, b| a.0 == b.0);
-    for &(address, best) in names.filter_map(|it| it.iter().min_by_key(|it| it.1.obscurity())) {
-        let family = families.start(origin(best.name()).0, Some(address));
+    let by_address = mains.chunk_by(|a, b| a.0 == b.0);
+    for &(address, best) in by_address.filter_map(|names| names.iter().min()) {
+        let family = families.start(origin(best.name).0, Some(address));
         // Clones and cold parts are named after whichever alias the compiler saw.
         for symbol in loaded.object.functions_at(loaded.to_file(address)) {
             if let (stem, MAIN) = origin(symbol.name()) {

@@ -67,14 +67,26 @@ impl<'a> Symbol<'a> {
         self.entry.st_type() == elf::STT_GNU_IFUNC
     }
 
-    /// Orders aliases from the best known: `malloc` before `__libc_malloc`.
-    pub fn obscurity(&self) -> (bool, usize, &'a str) {
-        (self.is_local(), self.name().len(), self.name())
+    pub fn obscurity(&self) -> Obscurity<'a> {
+        let name = self.name();
+        Obscurity {
+            is_local: self.is_local(),
+            length: name.len(),
+            name,
+        }
     }
 
     fn name_offset(&self) -> usize {
         self.entry.st_name(LE) as usize
     }
+}
+
+/// Orders aliases from the best known: `malloc` before `__libc_malloc`.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Obscurity<'a> {
+    is_local: bool,
+    length: usize,
+    pub name: &'a str,
 }
 
 /// A `.symtab` or a `.dynsym`, with its strings.
