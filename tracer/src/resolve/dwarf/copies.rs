@@ -99,10 +99,7 @@ fn copies_in(unit: Unit, pattern: &Pattern) -> Vec<(Name, Name)> {
             let is_wanted = raw != *name && work.affords(name.len() + raw.len());
             is_wanted.then(|| {
                 (
-                    Name {
-                        raw: name.to_string(),
-                        entry: None,
-                    },
+                    Name::of_copy(&name),
                     Name {
                         raw,
                         entry: Some(entry),

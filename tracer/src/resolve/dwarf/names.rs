@@ -24,6 +24,15 @@ pub struct Name {
     pub entry: Option<u64>,
 }
 
+impl Name {
+    pub fn of_copy(raw: &str) -> Self {
+        Self {
+            raw: raw.to_owned(),
+            entry: None,
+        }
+    }
+}
+
 /// The names on an entry and on those that it completes.
 pub struct Declaration<'u, 'a> {
     /// C has none, and GCC leaves it out for what other units cannot call.

@@ -45,21 +45,20 @@ impl Dwarf<'_> {
         let mut names = HashMap::new();
         let stack = |(index, levels): (usize, Vec<Level>)| {
             let mut line = lines.remove(&index);
-            let frames = levels.into_iter().rev().map(
-                |Level {
-                     function,
-                     entry,
-                     call,
-                 }| {
-                    let raw = (names.entry(function.key()))
-                        .or_insert_with(|| function.declaration()?.raw());
-                    let outer_line = table.as_ref().and_then(|it| it.line(call));
-                    let line = std::mem::replace(&mut line, outer_line);
-                    let raw = raw.clone()?;
-                    let size = raw.len() + line.as_ref().map_or(0, |it| it.file.len());
-                    (unit.all.work.affords(size)).then_some((Name { raw, entry }, line))
-                },
-            );
+            let frames = levels.into_iter().rev().map(|level| {
+                let Level {
+                    function,
+                    entry,
+                    call,
+                } = level;
+                let raw =
+                    (names.entry(function.key())).or_insert_with(|| function.declaration()?.raw());
+                let outer_line = table.as_ref().and_then(|it| it.line(call));
+                let line = std::mem::replace(&mut line, outer_line);
+                let raw = raw.clone()?;
+                let size = raw.len() + line.as_ref().map_or(0, |it| it.file.len());
+                (unit.all.work.affords(size)).then_some((Name { raw, entry }, line))
+            });
             // Without one of its frames, a stack would show a call that the source does not have.
             frames.collect::<Option<_>>().unwrap_or_default()
         };
