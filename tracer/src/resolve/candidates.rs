@@ -38,22 +38,25 @@ impl<'a> Candidates<'a> {
         indexed.map_or_else(|| self.containing(pattern.sieve.needle()), Vec::clone)
     }
 
-    /// Includes all that were derived from `stems`, most of which contain `needle`.
+    /// Includes all that were derived from `stems`. `seen` has the derived symbols that came up in
+    /// the search for `needle`, which suffice unless a function has an alias without it.
     pub fn derived_from<'s>(
         &self,
         mut stems: impl Iterator<Item = &'s str>,
         needle: &str,
+        seen: Vec<Symbol<'a>>,
     ) -> Vec<Symbol<'a>> {
         let Some(index) = &self.index else {
             let is_common = stems.all(|stem| stem.contains(needle));
-            return self.containing(if is_common { needle } else { "" });
+            return if is_common { seen } else { self.containing("") };
         };
         let stems = BTreeSet::from_iter(stems);
         let lists = stems.iter().filter_map(|&stem| index.derived.get(stem));
         lists.flatten().copied().collect()
     }
 
-    fn containing(&self, text: &str) -> Vec<Symbol<'a>> {
+    /// Those with `text` in their name.
+    pub fn containing(&self, text: &str) -> Vec<Symbol<'a>> {
         let symbols = self.object.functions_containing(text);
         (symbols.filter(|it| !self.object.is_in_pclntab(it.address()))).collect()
     }

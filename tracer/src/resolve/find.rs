@@ -96,19 +96,17 @@ impl Image {
         pattern: &Pattern,
     ) -> Vec<Function> {
         let mut verdicts = HashMap::new();
-        let mut matched = candidates.for_pattern(pattern);
-        let takes_all = pattern.is_everything();
-        matched.retain(|symbol| {
-            if takes_all {
-                return !symbol.name().is_empty();
+        let is_match = |stem: &Cow<'a, str>| {
+            if pattern.is_everything() {
+                return !stem.is_empty();
             }
-            let (stem, _) = origin(symbol.name());
-            pattern.may_match(&stem)
+            pattern.may_match(stem)
                 && *verdicts
-                    .entry(stem)
-                    .or_insert_with_key(|it| pattern.matches(it))
-        });
-        let mut functions = self.gather(loaded, candidates, matched, pattern.sieve.needle());
+                    .entry(stem.clone())
+                    .or_insert_with(|| pattern.matches(stem))
+        };
+        let (symbols, needle) = (candidates.for_pattern(pattern), pattern.sieve.needle());
+        let mut functions = self.gather(loaded, candidates, symbols, needle, is_match);
         let in_go = (loaded.object.go_functions(pattern.go.needle()))
             .filter(|it| pattern.go.matches(it.name()))
             .filter_map(|it| self.lone_function(loaded.to_process(it.address()), it.name()));
@@ -116,20 +114,25 @@ impl Image {
         functions
     }
 
-    /// The functions that the `matched` symbols belong to. Most of these contain `needle`.
+    /// The functions of those `symbols` whose stem matches. `candidates` gave them for `needle`.
     pub(super) fn gather<'a>(
         &self,
         loaded: &'a Loaded,
         candidates: &Candidates<'a>,
-        matched: Vec<Symbol<'a>>,
+        symbols: Vec<Symbol<'a>>,
         needle: &str,
+        mut is_match: impl FnMut(&Cow<'a, str>) -> bool,
     ) -> Vec<Function> {
-        if matched.is_empty() {
-            return Vec::new();
-        }
-        let (mut wanted, mut mains) = (Vec::new(), Vec::new());
-        for symbol in matched {
+        // Names lie scattered over megabytes, so one pass takes all that is needed from each.
+        let (mut wanted, mut mains, mut derived) = (Vec::new(), Vec::new(), Vec::new());
+        for symbol in symbols {
             let (stem, role) = origin(symbol.name());
+            if role != MAIN {
+                derived.push(symbol);
+            }
+            if !is_match(&stem) {
+                continue;
+            }
             wanted.push(stem);
             if role == MAIN
                 && let Some(address) = self.main_entry(loaded, &symbol)
@@ -141,11 +144,8 @@ impl Image {
         mains.sort_unstable_by_key(|&(address, _)| address);
         let (mut families, aliases) = start_families(loaded, &mains);
         let stems = aliases.iter().map(|it| &it.stem).chain(&wanted);
-        let derived = derived_symbols(
-            loaded,
-            candidates.derived_from(stems.map(Cow::as_ref), needle),
-        );
-        families.adopt(&derived, &aliases, &wanted);
+        let derived = candidates.derived_from(stems.map(Cow::as_ref), needle, derived);
+        families.adopt(&derived_symbols(loaded, derived), &aliases, &wanted);
         families
             .0
             .iter()

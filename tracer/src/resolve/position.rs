@@ -66,13 +66,10 @@ impl Image {
             Some(name) => {
                 let (stem, _) = origin(name);
                 let needle = stem.get(2..).unwrap_or_default();
-                let symbols = object.functions_containing(needle);
-                let matched = symbols.filter(|it| origin(it.name()).0 == stem).collect();
                 let candidates = Candidates::new(object, []);
-                let mut namesakes = self
-                    .gather(loaded, &candidates, matched, needle)
-                    .into_iter();
-                namesakes.find(|it| {
+                let symbols = candidates.containing(needle);
+                let namesakes = self.gather(loaded, &candidates, symbols, needle, |it| *it == stem);
+                namesakes.into_iter().find(|it| {
                     it.cold.contains(&address) || it.entries.iter().any(|it| it.address == address)
                 })
             }
