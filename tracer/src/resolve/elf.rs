@@ -4,10 +4,12 @@ use std::fs::File;
 use std::ops::Range;
 
 use anyhow::{Context, Result, bail, ensure};
-use memmap2::{Mmap, MmapMut};
+use memmap2::{Mmap, MmapMut, UncheckedAdvice};
 use object::LittleEndian as LE;
 use object::elf::{self, FileHeader64, SectionHeader64};
 use object::read::elf::{FileHeader, ProgramHeader, SectionHeader, SectionTable};
+
+use super::ranges::span;
 
 pub type Header = FileHeader64<LE>;
 
@@ -50,6 +52,8 @@ impl Segment {
 /// An ELF file for this machine. A damaged part reads as an absent one.
 pub struct Elf {
     map: Mmap,
+    /// Whether a file backs the mapping.
+    has_file: bool,
     segments: Vec<Segment>,
 }
 
@@ -63,17 +67,18 @@ impl Elf {
         // SAFETY: the mapping is read-only, and every access checks its bounds against a length
         // that cannot change. Rewriting the file in place can give wrong names, and truncating it
         // SIGBUS, as it does to the processes that run it.
-        Self::parse(unsafe { Mmap::map(file) }.context("cannot map the file into memory")?)
+        let map = unsafe { Mmap::map(file) }.context("cannot map the file into memory")?;
+        Self::parse(map, true)
     }
 
     /// An ELF file that exists only in memory.
     pub fn copy_of(bytes: &[u8]) -> Result<Self> {
         let mut map = MmapMut::map_anon(bytes.len())?;
         map.copy_from_slice(bytes);
-        Self::parse(map.make_read_only()?)
+        Self::parse(map.make_read_only()?, false)
     }
 
-    fn parse(map: Mmap) -> Result<Self> {
+    fn parse(map: Mmap, has_file: bool) -> Result<Self> {
         let header = native_header(&map)?;
         let segments = header.program_headers(LE, &*map).ok().context(DAMAGED)?;
         let sections = header.section_headers(LE, &*map).unwrap_or_default();
@@ -96,7 +101,11 @@ impl Elf {
             offset: segment.p_offset(LE),
         });
         let segments = segments.collect();
-        Ok(Self { map, segments })
+        Ok(Self {
+            map,
+            has_file,
+            segments,
+        })
     }
 
     /// Fails unless this is a whole program or library, as it is when a process has mapped it.
@@ -120,6 +129,14 @@ impl Elf {
             DAMAGED
         );
         Ok(())
+    }
+
+    /// Takes the pages read so far out of tracer's resident set. They stay in the page cache.
+    pub fn release_pages(&self) {
+        if self.has_file {
+            // SAFETY: the mapping is shared and read-only, so the next access finds the same bytes.
+            let _ = unsafe { self.map.unchecked_advise(UncheckedAdvice::DontNeed) };
+        }
     }
 
     pub fn bytes(&self) -> &[u8] {
@@ -161,16 +178,20 @@ impl Elf {
         self.sections().iter().find(|it| it.sh_type(LE) == kind)
     }
 
+    /// The section with this name.
+    pub fn section(&self, name: &str) -> Option<&SectionHeader64<LE>> {
+        Some(self.sections().section_by_name(LE, name.as_bytes())?.1)
+    }
+
     /// The addresses that a section occupies.
     pub fn section_addresses(&self, name: &str) -> Option<Range<u64>> {
-        let (_, section) = self.sections().section_by_name(LE, name.as_bytes())?;
+        let section = self.section(name)?;
         Some(span(section.sh_addr(LE), section.sh_size(LE)))
     }
 
     /// The content of a section, as the file holds it.
     pub fn section_bytes(&self, name: &str) -> Option<&[u8]> {
-        let (_, section) = self.sections().section_by_name(LE, name.as_bytes())?;
-        section.data(LE, self.bytes()).ok()
+        self.section(name)?.data(LE, self.bytes()).ok()
     }
 
     pub fn has_dwarf(&self) -> bool {
@@ -219,9 +240,4 @@ fn native_header(bytes: &[u8]) -> Result<&Header> {
         _ => "another architecture",
     };
     bail!("this is code for {machine}; use a build for {host}, or run tracer on such a machine")
-}
-
-/// The range of `size` bytes from `start`, whatever numbers a file gives.
-pub fn span(start: u64, size: u64) -> Range<u64> {
-    start..start.saturating_add(size)
 }

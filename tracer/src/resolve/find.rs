@@ -1,16 +1,19 @@
 //! Gathers the symbols that a pattern matches into source functions.
 
 use std::borrow::Cow;
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::Arc;
 
+use rustc_hash::FxHashSet;
+
 use super::candidates::Candidates;
-use super::demangle::{Demangled, MAIN, Role, may_be_static, origin};
+use super::demangle::{Demangled, MAIN, Role, origin};
+use super::families::{Alias, Derived, Families, Family};
 use super::function::{Entry, EntryKind, Function};
 use super::image::Image;
 use super::loaded::Loaded;
 use super::pattern::{Pattern, Position};
-use super::symbols::Symbol;
+use super::symbols::{Obscurity, Symbol};
 
 impl Image {
     /// The functions that `pattern` names, in search order and by name within an object.
@@ -68,7 +71,7 @@ impl Image {
 
     /// Drops repeats, and the runtimes' namesakes of the program's own functions.
     fn weed(&self, pattern: &Pattern, found: &mut Vec<Function>) {
-        let mut seen = HashSet::new();
+        let mut seen = FxHashSet::default();
         found.retain(|function| seen.insert((function.object.id(), function.offset)));
         if !pattern.is_glob() && found.iter().any(|it| !it.object.is_runtime()) {
             found.retain(|function| {
@@ -93,15 +96,17 @@ impl Image {
         pattern: &Pattern,
     ) -> Vec<Function> {
         let mut verdicts = HashMap::new();
-        let mut matched = candidates.for_pattern(pattern);
-        matched.retain(|symbol| {
-            let (stem, _) = origin(symbol.name());
-            pattern.may_match(&stem)
+        let is_match = |stem: &Cow<'a, str>| {
+            if pattern.is_everything() {
+                return !stem.is_empty();
+            }
+            pattern.may_match(stem)
                 && *verdicts
-                    .entry(stem)
-                    .or_insert_with_key(|it| pattern.matches(it))
-        });
-        let mut functions = self.gather(loaded, candidates, matched, pattern.sieve.needle());
+                    .entry(stem.clone())
+                    .or_insert_with(|| pattern.matches(stem))
+        };
+        let (symbols, needle) = (candidates.for_pattern(pattern), pattern.sieve.needle());
+        let mut functions = self.gather(loaded, candidates, symbols, needle, is_match);
         let in_go = (loaded.object.go_functions(pattern.go.needle()))
             .filter(|it| pattern.go.matches(it.name()))
             .filter_map(|it| self.lone_function(loaded.to_process(it.address()), it.name()));
@@ -109,58 +114,61 @@ impl Image {
         functions
     }
 
-    /// The functions that the `matched` symbols belong to. Most of these contain `needle`.
+    /// The functions of those `symbols` whose stem matches. `candidates` gave them for `needle`.
     pub(super) fn gather<'a>(
         &self,
         loaded: &'a Loaded,
         candidates: &Candidates<'a>,
-        mut matched: Vec<Symbol<'a>>,
+        symbols: Vec<Symbol<'a>>,
         needle: &str,
+        mut is_match: impl FnMut(&Cow<'a, str>) -> bool,
     ) -> Vec<Function> {
-        if matched.is_empty() {
-            return Vec::new();
-        }
-        let mut families = Families::default();
-        let mut wanted = HashSet::new();
-        matched.sort_by_cached_key(Symbol::obscurity);
-        for symbol in matched {
+        // Names lie scattered over megabytes, so one pass takes all that is needed from each.
+        let (mut wanted, mut mains, mut derived) = (Vec::new(), Vec::new(), Vec::new());
+        for symbol in symbols {
             let (stem, role) = origin(symbol.name());
-            wanted.insert(stem.clone());
-            if role != MAIN || self.is_unused_version(loaded, &symbol) {
+            if role != MAIN {
+                derived.push(symbol);
+            }
+            if !is_match(&stem) {
                 continue;
             }
-            match self
-                .implementation(loaded, &symbol)
-                .filter(|&it| self.locate(it).is_some())
+            wanted.push(stem);
+            if role == MAIN
+                && let Some(address) = self.main_entry(loaded, &symbol)
             {
-                Some(address) => families.found(address, stem),
-                None if self.process.is_none() => {}
-                None => log::warn!(
-                    "{} in {} cannot be traced: the process has not yet chosen its implementation, \
-                     or has chosen one that is in no file",
-                    symbol.name().escape_debug(),
-                    loaded.object.name()
-                ),
+                mains.push((address, symbol.obscurity()));
             }
         }
-        // Clones and cold parts are named after whichever alias the compiler saw.
-        for address in Vec::from_iter(families.by_main_entry.keys().copied()) {
-            for symbol in loaded.object.functions_at(loaded.to_file(address)) {
-                families.note_alias(address, &symbol);
-            }
-        }
-        let stems = families.by_stem.keys().chain(&wanted).map(|it| &**it);
-        for symbol in candidates.derived_from(&BTreeSet::from_iter(stems), needle) {
-            let (stem, role) = origin(symbol.name());
-            if role != MAIN && !symbol.is_ifunc() {
-                let is_wanted = wanted.contains(&stem);
-                let address = loaded.to_process(symbol.address());
-                families.adopt(stem, symbol.unit, (address, role), is_wanted);
-            }
-        }
+        // From here on, every table that is sorted by address is read from end to end.
+        mains.sort_unstable_by_key(|&(address, _)| address);
+        let (mut families, aliases) = start_families(loaded, &mains);
+        let stems = aliases.iter().map(|it| &it.stem).chain(&wanted);
+        let derived = candidates.derived_from(stems.map(Cow::as_ref), needle, derived);
+        families.adopt(&derived_symbols(loaded, derived), &aliases, &wanted);
+        families
+            .0
+            .iter()
+            .filter_map(|it| self.function(it))
+            .collect()
+    }
 
-        let families = families.all.into_iter();
-        families.filter_map(|it| self.function(it)).collect()
+    /// Where calls of `symbol` arrive, unless there can be none or they cannot be traced.
+    fn main_entry(&self, loaded: &Loaded, symbol: &Symbol) -> Option<u64> {
+        if self.is_unused_version(loaded, symbol) {
+            return None;
+        }
+        let address = self.implementation(loaded, symbol);
+        let address = address.filter(|&it| self.locate(it).is_some());
+        if address.is_none() && self.process.is_some() {
+            log::warn!(
+                "{} in {} cannot be traced: the process has not yet chosen its implementation, or \
+                 has chosen one that is in no file",
+                symbol.name().escape_debug(),
+                loaded.object.name()
+            );
+        }
+        address
     }
 
     /// A function with one entry, whose `symbol` is its name.
@@ -182,9 +190,9 @@ impl Image {
         })
     }
 
-    fn function(&self, family: Family) -> Option<Function> {
+    fn function(&self, family: &Family) -> Option<Function> {
         let (mut entries, mut cold) = (Vec::new(), Vec::new());
-        for (address, role) in family.members {
+        for (address, role) in family.members() {
             match role {
                 _ if self.locate(address).is_none() => {}
                 Role::Entry(kind) => entries.push(Entry { address, kind }),
@@ -204,67 +212,36 @@ impl Image {
     }
 }
 
-/// The symbols of one source function.
-struct Family<'a> {
-    stem: Cow<'a, str>,
-    members: BTreeMap<u64, Role>,
-}
-
-/// The source file of a local symbol, as in [`Symbol::unit`].
-type Unit = Option<usize>;
-
-/// The families found in one object, with indices into `all`.
-#[derive(Default)]
-struct Families<'a> {
-    all: Vec<Family<'a>>,
-    by_main_entry: BTreeMap<u64, usize>,
-    by_stem: HashMap<Cow<'a, str>, Vec<(Unit, usize)>>,
-}
-
-impl<'a> Families<'a> {
-    /// Starts a family at a main entry, unless an alias already has.
-    fn found(&mut self, address: u64, stem: Cow<'a, str>) {
-        self.by_main_entry.entry(address).or_insert_with(|| {
-            let members = BTreeMap::from([(address, MAIN)]);
-            self.all.push(Family { stem, members });
-            self.all.len() - 1
-        });
-    }
-
-    fn note_alias(&mut self, address: u64, symbol: &Symbol<'a>) {
-        if let Some(&family) = self.by_main_entry.get(&address)
-            && let (stem, MAIN) = origin(symbol.name())
-        {
-            let namesakes = self.by_stem.entry(stem).or_default();
-            namesakes.push((symbol.unit, family));
+/// A family for each address of the sorted `mains`, under its best known name, and all its aliases.
+fn start_families<'a>(
+    loaded: &'a Loaded,
+    mains: &[(u64, Obscurity<'a>)],
+) -> (Families<'a>, Vec<Alias<'a>>) {
+    let (mut families, mut aliases) = (Families::default(), Vec::new());
+    let by_address = mains.chunk_by(|a, b| a.0 == b.0);
+    for &(address, best) in by_address.filter_map(|names| names.iter().min()) {
+        let family = families.start(origin(best.name).0, Some(address));
+        // Clones and cold parts are named after whichever alias the compiler saw.
+        for symbol in loaded.object.functions_at(loaded.to_file(address)) {
+            if let (stem, MAIN) = origin(symbol.name()) {
+                let unit = symbol.unit;
+                aliases.push(Alias { stem, unit, family });
+            }
         }
     }
+    (families, aliases)
+}
 
-    /// Gives a clone, thunk or cold part to its family. One that `is_wanted` starts a family if it
-    /// has none, since a compiler drops the main entry when every caller uses a clone.
-    fn adopt(
-        &mut self,
-        stem: Cow<'a, str>,
-        unit: Unit,
-        (address, role): (u64, Role),
-        is_wanted: bool,
-    ) {
-        if let Some(family) = self.family_of(&stem, unit) {
-            self.all[family].members.entry(address).or_insert(role);
-        } else if is_wanted {
-            let namesakes = self.by_stem.entry(stem.clone()).or_default();
-            namesakes.push((unit, self.all.len()));
-            let members = BTreeMap::from([(address, role)]);
-            self.all.push(Family { stem, members });
-        }
-    }
-
-    /// A static function of the same source file comes before a function of the whole object.
-    fn family_of(&self, stem: &str, unit: Unit) -> Option<usize> {
-        let namesakes = self.by_stem.get(stem)?;
-        let in_unit = |unit| namesakes.iter().find(|it| it.0 == unit);
-        let anywhere = || namesakes.first().filter(|_| !may_be_static(stem));
-        let (_, family) = in_unit(unit).or_else(|| in_unit(None)).or_else(anywhere)?;
-        Some(*family)
-    }
+/// The clones, thunks and cold parts among `symbols`.
+fn derived_symbols<'a>(loaded: &Loaded, symbols: Vec<Symbol<'a>>) -> Vec<Derived<'a>> {
+    let derived = |symbol: Symbol<'a>| {
+        let (stem, role) = origin(symbol.name());
+        (role != MAIN && !symbol.is_ifunc()).then(|| Derived {
+            stem,
+            unit: symbol.unit,
+            address: loaded.to_process(symbol.address()),
+            role,
+        })
+    };
+    symbols.into_iter().filter_map(derived).collect()
 }

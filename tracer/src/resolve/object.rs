@@ -18,7 +18,8 @@ use super::elf::Elf;
 use super::frames::{Extent, Frames};
 use super::go::{self, Go};
 use super::got::Got;
-use super::symbols::{AddressIndex, Symbol, Table};
+use super::index::{AddressIndex, Tables};
+use super::symbols::{Symbol, Table};
 use crate::target::{Process, descriptor_path};
 
 /// How the files of the C library and of its loader are named, in glibc and musl.
@@ -92,6 +93,7 @@ impl Objects {
             id,
             name: name.replace(char::is_control, "?"),
             file,
+            build_id: elf.build_id_text(),
             is_go: go::is_marked(&elf),
             elf,
             whereabouts: Whereabouts {
@@ -123,6 +125,7 @@ pub struct Object {
     name: String,
     file: File,
     pub(super) elf: Elf,
+    build_id: Option<String>,
     is_go: bool,
     whereabouts: Whereabouts,
     on_disk: OnceLock<Option<Elf>>,
@@ -156,7 +159,7 @@ impl Object {
 
     /// The linker's identifier of this build, in hexadecimal.
     pub fn build_id(&self) -> Option<String> {
-        self.elf.build_id_text()
+        self.build_id.clone()
     }
 
     /// Whether it has Go code.
@@ -167,6 +170,16 @@ impl Object {
     /// Whether only its exported functions have names, from every source consulted so far.
     pub fn is_stripped(&self) -> bool {
         self.full_table().is_none() && self.go().is_none()
+    }
+
+    /// Gives back the memory that reading its files has taken so far.
+    pub fn release_pages(&self) {
+        let debug_files = [&self.on_disk, &self.downloaded].map(|it| it.get()?.as_ref());
+        self.elf.release_pages();
+        debug_files
+            .into_iter()
+            .flatten()
+            .for_each(Elf::release_pages);
     }
 
     /// The separate debug file, downloaded if that is allowed. Its segments hold no bytes, and its
@@ -256,14 +269,13 @@ impl Object {
         Table::of(&self.elf, SHT_DYNSYM)
     }
 
-    /// Every source of symbols. They overlap.
-    fn tables(&self) -> Vec<Table<'_>> {
+    fn tables(&self) -> Tables<'_> {
         let full = self.go().map(Go::table).or_else(|| self.full_table());
-        self.dynamic_symbols().into_iter().chain(full).collect()
+        [self.dynamic_symbols(), full]
     }
 
     pub(super) fn functions(&self) -> impl Iterator<Item = Symbol<'_>> {
-        let symbols = self.tables().into_iter().flat_map(Table::iter);
+        let symbols = self.tables().into_iter().flatten().flat_map(Table::iter);
         symbols.filter(Symbol::is_function)
     }
 
@@ -273,7 +285,11 @@ impl Object {
     }
 
     pub(super) fn functions_containing(&self, text: &str) -> impl Iterator<Item = Symbol<'_>> {
-        let symbols = self.tables().into_iter().flat_map(|it| it.containing(text));
+        let symbols = self
+            .tables()
+            .into_iter()
+            .flatten()
+            .flat_map(|it| it.containing(text));
         symbols.filter(Symbol::is_function)
     }
 
@@ -334,7 +350,7 @@ impl Object {
     fn functions_down_from(&self, address: u64) -> impl Iterator<Item = Symbol<'_>> {
         let tables = self.tables();
         let index = self.by_address[usize::from(self.downloaded().is_some())]
-            .get_or_init(|| AddressIndex::new(&tables));
+            .get_or_init(|| AddressIndex::new(tables));
         index.down_from(address, tables)
     }
 }

@@ -27,7 +27,8 @@ impl Dwarf<'_> {
     /// Rules most mistakes out by the strings, which are far quicker to unpack than the entries.
     fn may_name(&self, pattern: &Pattern) -> bool {
         // Go writes every name into its entry.
-        if self.own.stored(".note.go.buildid").is_some() || self.own.size(SectionId::DebugStr) == 0
+        if self.own.elf.section(".note.go.buildid").is_some()
+            || self.own.size(SectionId::DebugStr) == 0
         {
             return true;
         }
@@ -98,10 +99,7 @@ fn copies_in(unit: Unit, pattern: &Pattern) -> Vec<(Name, Name)> {
             let is_wanted = raw != *name && work.affords(name.len() + raw.len());
             is_wanted.then(|| {
                 (
-                    Name {
-                        raw: name.to_string(),
-                        entry: None,
-                    },
+                    Name::of_copy(&name),
                     Name {
                         raw,
                         entry: Some(entry),
