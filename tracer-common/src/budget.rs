@@ -5,6 +5,10 @@ use bytemuck::{Pod, Zeroable};
 /// A thread may spend this much time's worth of its budget at once: 15 ms at 2%.
 pub const BURST_NS: u64 = 750_000_000;
 
+/// Many threads that each keep to their budget can still fill a CPU with probes. So a CPU has a
+/// budget too, this many times a thread's. It may spend no more at once than a thread may.
+pub const CPU_BUDGETS: u64 = 5;
+
 /// The length of a window. It is fixed before anything is seen, because a window that ended on
 /// what it saw would under-count bursts.
 pub const WINDOW_NS: u64 = 4_000_000;
@@ -38,18 +42,26 @@ pub enum Strain {
     Relaxed,
     /// Over half: the sites that are hit now take the blame.
     Strained,
-    /// Over the limit, whose second half lasted this many nanoseconds.
+    /// Over the limit. At the same excess, the second half of a thread's would last this many
+    /// nanoseconds.
     Exceeded(u64),
 }
 
 impl Debt {
-    /// Adds `cost` nanoseconds. A new `epoch` says that the cause of the last excess is gone, and
-    /// forgives what lies over half of the limit.
+    /// Adds `cost` nanoseconds to a debt that is paid off at `budgets` times `share`. A new `epoch`
+    /// says that the cause of the last excess is gone, and forgives what lies over half of the limit.
     #[inline(always)]
-    pub fn charge(&mut self, now: u64, cost: u64, share: Share, epoch: u64) -> Strain {
+    pub fn charge(
+        &mut self,
+        now: u64,
+        cost: u64,
+        share: Share,
+        budgets: u64,
+        epoch: u64,
+    ) -> Strain {
         let limit = BURST_NS * share.0;
-        // The bound keeps the product in range; a day pays off any debt.
-        let paid = now.saturating_sub(self.charged_at).min(1 << 40) * share.0;
+        // The bound keeps the product in range; a quarter of an hour pays off any debt.
+        let paid = now.saturating_sub(self.charged_at).min(1 << 40) * share.0 * budgets;
         self.owed = self.owed.saturating_sub(paid);
         self.charged_at = now;
         if self.epoch != epoch {
@@ -64,7 +76,7 @@ impl Debt {
         } else if self.owed <= limit {
             Strain::Strained
         } else {
-            Strain::Exceeded(now.saturating_sub(self.relaxed_at))
+            Strain::Exceeded(now.saturating_sub(self.relaxed_at) * budgets)
         }
     }
 }
@@ -101,9 +113,12 @@ mod tests {
     /// When a thread that pays `cost` every 100 µs first exceeds its budget, within a minute.
     fn exceeded_at(cost: u64) -> Option<u64> {
         let mut debt = Debt::default();
-        (0..600_000)
-            .map(|hit| hit * 100_000)
-            .find(|&now| matches!(debt.charge(now, cost, TWO_PERCENT, 0), Strain::Exceeded(_)))
+        (0..600_000).map(|hit| hit * 100_000).find(|&now| {
+            matches!(
+                debt.charge(now, cost, TWO_PERCENT, 1, 0),
+                Strain::Exceeded(_)
+            )
+        })
     }
 
     #[test]
@@ -120,13 +135,25 @@ mod tests {
     }
 
     #[test]
+    fn a_cpu_pays_faster_than_a_thread_and_may_owe_no_more() {
+        let mut debt = Debt::default();
+        let mut charge = |now, cost| debt.charge(now, cost, TWO_PERCENT, CPU_BUDGETS, 0);
+        let mut steady = (0..10_000).map(|hit| charge(hit * 100_000, 9_900));
+        assert!(steady.all(|strain| strain == Strain::Relaxed));
+        assert!(matches!(
+            charge(1_000_000_000, 16_000_000),
+            Strain::Exceeded(_)
+        ));
+    }
+
+    #[test]
     fn a_new_epoch_forgives_down_to_half() {
         let mut debt = Debt::default();
         assert!(matches!(
-            debt.charge(1, 100_000_000, TWO_PERCENT, 0),
+            debt.charge(1, 100_000_000, TWO_PERCENT, 1, 0),
             Strain::Exceeded(_)
         ));
-        assert_eq!(debt.charge(2, 1_000, TWO_PERCENT, 1), Strain::Strained);
+        assert_eq!(debt.charge(2, 1_000, TWO_PERCENT, 1, 1), Strain::Strained);
     }
 
     #[test]

@@ -18,7 +18,7 @@ mod site;
 mod thread;
 mod word;
 
-pub use budget::{BURST_NS, Debt, Share, Strain, WINDOW_NS, Window};
+pub use budget::{BURST_NS, CPU_BUDGETS, Debt, Share, Strain, WINDOW_NS, Window};
 pub use call::{Call, Frame, Hits, Outcome, Reading, Validity};
 pub use shared::{
     BUCKETS, Config, Control, Filter, FunctionState, Gate, Notice, NoticeKind, ProcessFlags,

@@ -41,6 +41,13 @@ pub struct Config {
     pub padding: u32,
 }
 
+impl Config {
+    /// Whether there are phases or tallies.
+    pub fn looks_inside(&self) -> bool {
+        self.phases != 0 || self.counters != self.events
+    }
+}
+
 codes! {
     /// Which calls of a function open frames.
     Gate(u64) {
@@ -68,9 +75,7 @@ pub struct Control {
     /// Each [`HitKind`]'s calibrated cost in nanoseconds.
     pub costs: [Word; HitKind::COUNT],
     /// The [`Share`](crate::Share) of a thread's time that probes may take.
-    pub thread_share: Word,
-    /// The same for a CPU.
-    pub cpu_share: Word,
+    pub share: Word,
     /// Grows each time that an alarm has been dealt with.
     pub epoch: Word,
     /// Zero, or [`Strain::Exceeded`](crate::Strain::Exceeded)'s time plus one.

@@ -160,6 +160,9 @@ pub struct Site {
 }
 
 impl Site {
+    /// The size without the fields for phases and tallies, which most traces do not store.
+    pub const PLAIN_SIZE: usize = core::mem::offset_of!(Self, phase_at);
+
     /// Whether the site also carries a return probe.
     #[inline(always)]
     pub fn has_return_probe(&self) -> bool {

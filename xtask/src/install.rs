@@ -18,6 +18,7 @@ pub const TESTS: &[&str] = &[
     "dwz",
     "g++",
     "golang-go",
+    "iproute2",
     "libboost-context-dev",
     "libc6-dbg",
     "libjemalloc2",

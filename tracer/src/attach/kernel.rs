@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use aya::maps::{MapData, RingBuf};
-use aya_obj::generated::bpf_map_type;
+
 use memmap2::{MmapOptions, MmapRaw};
 use rustix::time::{ClockId, clock_gettime};
 use tracer_common::{Call, Config, Gate, MAX_COUNTERS, ProcessFlags, Shared, Thread, Truncated};
@@ -16,7 +16,7 @@ use super::{
     counters::Counters,
     load::{Loaded, load},
     preflight,
-    sys::{self, Map, MapShape},
+    sys::{self, Map},
 };
 use crate::target::Namespace;
 
@@ -62,7 +62,7 @@ pub struct Kernel {
     pub multi_links: bool,
     loaded: Loaded,
     shared: MmapRaw,
-    rings: Vec<Map>,
+
     _tracepoints: Vec<OwnedFd>,
 }
 
@@ -97,18 +97,8 @@ impl Kernel {
             switch_states: preflight::tells_preemption().into(),
             padding: 0,
         };
-        let kind = bpf_map_type::BPF_MAP_TYPE_RINGBUF as u32;
-        let ring = MapShape {
-            kind,
-            entries: ring_bytes,
-            ..MapShape::default()
-        };
-        let rings = (0..cpus).map(|_| Map::create("CALLS", ring, None));
-        let rings = rings
-            .collect::<Result<Vec<_>, _>>()
-            .context("cannot create a BPF ring buffer")?;
         let multi_links = preflight::has_multi_links();
-        let loaded = load(&config, &rings, multi_links)?;
+        let loaded = load(&config, ring_bytes, multi_links)?;
         let shared = MmapOptions::new()
             .len(size_of::<Shared>())
             .map_raw(&loaded.maps["SHARED"].as_fd())?;
@@ -123,7 +113,6 @@ impl Kernel {
             multi_links,
             loaded,
             shared,
-            rings,
             _tracepoints,
         };
         let control = &kernel.shared().control;
@@ -155,7 +144,7 @@ impl Kernel {
 
     /// The rings of [`Call`]s, one for each CPU. Each can have only one reader at a time.
     pub fn call_rings(&self) -> Result<Vec<Ring>> {
-        self.rings.iter().map(open_ring).collect()
+        self.loaded.rings.iter().map(open_ring).collect()
     }
 
     /// The ring of [`Notice`](tracer_common::Notice)s.

@@ -5,7 +5,9 @@
 
 use std::{
     collections::HashMap,
+    io,
     os::fd::{AsFd, AsRawFd, OwnedFd},
+    thread,
 };
 
 use anyhow::{Context, Result, anyhow};
@@ -14,7 +16,7 @@ use aya_obj::{
     generated::{bpf_attach_type, bpf_map_type, bpf_prog_type},
 };
 use procfs::KernelVersion;
-use tracer_common::{Config, Frame, Thread, Truncated};
+use tracer_common::{Config, Frame, Site, Thread, Truncated};
 
 use super::sys::{self, Map, MapShape};
 
@@ -30,10 +32,12 @@ static OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/probes-aarch64.o")
 pub struct Loaded {
     pub maps: HashMap<String, Map>,
     pub programs: HashMap<String, OwnedFd>,
+    /// The rings of calls, by CPU.
+    pub rings: Vec<Map>,
 }
 
-/// `rings` go into the map of rings. With `multi`, the program for sites takes `uprobe_multi` links.
-pub fn load(config: &Config, rings: &[Map], multi: bool) -> Result<Loaded> {
+/// With `multi`, the program for sites takes `uprobe_multi` links.
+pub fn load(config: &Config, ring_bytes: u32, multi: bool) -> Result<Loaded> {
     let mut object = Object::parse(OBJECT)?;
     // Only `-v` reads the programs' log. Without it, the verifier skips the code that writes it.
     let is_verbose = log::log_enabled!(log::Level::Debug);
@@ -50,7 +54,7 @@ pub fn load(config: &Config, rings: &[Map], multi: bool) -> Result<Loaded> {
     let definitions = std::mem::take(&mut object.maps);
     let mut maps = HashMap::new();
     for (name, definition) in &definitions {
-        let map = create_map(name, definition, config, rings);
+        let map = create_map(name, definition, config);
         maps.insert(
             name.clone(),
             map.with_context(|| format!("cannot create the BPF map {name}"))?,
@@ -66,45 +70,60 @@ pub fn load(config: &Config, rings: &[Map], multi: bool) -> Result<Loaded> {
     object.relocate_maps(descriptors, &text)?;
     object.relocate_calls(&text)?;
 
-    // The verifier works while the kernel waits out the grace period for the rings.
-    let programs = std::thread::scope(|scope| {
-        let filled = scope.spawn(|| maps["RINGS"].set_descriptors(rings));
-        let object = &object;
-        let looks_inside = config.phases != 0 || config.counters != config.events;
-        let unused = if looks_inside {
-            "on_site"
-        } else {
-            "on_site_inside"
-        };
-        let loading = object
-            .programs
-            .keys()
-            .filter(|name| *name != unused)
-            .map(|name| (name, scope.spawn(move || load_program(object, name, multi))));
-        let programs = Vec::from_iter(loading)
-            .into_iter()
-            .map(|(name, thread)| {
-                Ok((
-                    name.replace("_inside", ""),
-                    thread.join().expect("the thread does not panic")?,
-                ))
-            })
-            .collect::<Result<_>>();
-        filled
-            .join()
-            .expect("the thread does not panic")
-            .context("cannot hand the rings to the kernel")?;
-        programs
-    })?;
-    Ok(Loaded { maps, programs })
+    // The verifier works while the kernel clears the rings, and waits out a grace period for them.
+    let (programs, rings) = thread::scope(|scope| {
+        let rings = scope.spawn(|| {
+            let rings = (0..config.cpus).map(|_| create_ring(ring_bytes));
+            let rings = rings.collect::<io::Result<Vec<_>>>()?;
+            maps["RINGS"].set_descriptors(&rings).map(|()| rings)
+        });
+        let programs = load_programs(&object, config, multi);
+        (programs, rings.join().expect("the thread does not panic"))
+    });
+    Ok(Loaded {
+        maps,
+        programs: programs?,
+        rings: rings.context("cannot create the BPF ring buffers")?,
+    })
 }
 
-fn create_map(
-    name: &str,
-    definition: &aya_obj::Map,
+/// Loads them all at once, and of the two programs for sites only the one that is needed.
+fn load_programs(
+    object: &Object,
     config: &Config,
-    rings: &[Map],
-) -> Result<Map> {
+    multi: bool,
+) -> Result<HashMap<String, OwnedFd>> {
+    let unused = if config.looks_inside() {
+        "on_site"
+    } else {
+        "on_site_inside"
+    };
+    thread::scope(|scope| {
+        let names = object.programs.keys().filter(|name| *name != unused);
+        let loading = Vec::from_iter(names.map(|name| {
+            scope.spawn(move || {
+                Ok((
+                    name.replace("_inside", ""),
+                    load_program(object, name, multi)?,
+                ))
+            })
+        }));
+        (loading.into_iter())
+            .map(|thread| thread.join().expect("the thread does not panic"))
+            .collect()
+    })
+}
+
+fn create_ring(bytes: u32) -> io::Result<Map> {
+    let shape = MapShape {
+        kind: bpf_map_type::BPF_MAP_TYPE_RINGBUF as u32,
+        entries: bytes,
+        ..MapShape::default()
+    };
+    Map::create("CALLS", shape, None)
+}
+
+fn create_map(name: &str, definition: &aya_obj::Map, config: &Config) -> Result<Map> {
     let mut shape = MapShape {
         kind: definition.map_type(),
         key_size: definition.key_size(),
@@ -113,6 +132,7 @@ fn create_map(
         flags: definition.map_flags(),
     };
     let counters = config.counters as usize;
+    let mut model = None;
     match name {
         "FRAMES" => shape.value_size = Frame::size_with(counters) as u32,
         "THREADS" => {
@@ -121,12 +141,16 @@ fn create_map(
             let allocates = KernelVersion::current()? >= KernelVersion::new(6, 1, 0);
             shape.flags = if allocates { BPF_F_NO_PREALLOC } else { 0 };
         }
-        "RINGS" => shape.entries = config.cpus,
+        "SITES" if !config.looks_inside() => shape.value_size = Site::PLAIN_SIZE as u32,
+        "RINGS" => {
+            shape.entries = config.cpus;
+            model = Some(create_ring(rustix::param::page_size() as u32)?);
+        }
         "COUNTERS" => shape.entries = (config.counters * config.cpus).max(1),
         _ => {}
     }
-    let holds_maps = shape.kind == bpf_map_type::BPF_MAP_TYPE_ARRAY_OF_MAPS as u32;
-    let map = Map::create(name, shape, rings.first().filter(|_| holds_maps))?;
+
+    let map = Map::create(name, shape, model.as_ref())?;
     if definition.section_kind() == EbpfSectionKind::Rodata {
         map.set(0u32, definition.data())?;
         map.freeze()?;

@@ -147,10 +147,11 @@ impl Map {
         Some(value)
     }
 
-    /// Allocates nothing, so it may run between `fork` and `exec`.
+    /// Stores as much of `value` as the map holds. Allocates nothing, so it may run between `fork`
+    /// and `exec`.
     pub fn set<K: Pod>(&self, key: K, value: &[u8]) -> io::Result<()> {
-        assert_eq!(value.len(), self.shape.value_size as usize);
-        // SAFETY: the value has the map's value size.
+        assert!(value.len() >= self.shape.value_size as usize);
+        // SAFETY: the value has at least the map's value size.
         unsafe { self.element(bpf_cmd::BPF_MAP_UPDATE_ELEM, Some(&key), value.as_ptr()) }.map(drop)
     }
 

@@ -4,7 +4,7 @@
 //! switch or `setjmp` meets it. Code is *closed* if nothing that can run until it returns does any
 //! of this.
 
-use std::collections::HashMap;
+use rustc_hash::FxHashMap;
 
 use super::{
     bodies::Bodies,
@@ -22,7 +22,7 @@ const MAX_HEIGHT: u32 = 16;
 pub struct Closure {
     /// The height of each closed function's call tree. One that is being examined counts as not
     /// closed, which rules out recursion.
-    heights: HashMap<u64, Option<u32>>,
+    heights: FxHashMap<u64, Option<u32>>,
 }
 
 impl Closure {

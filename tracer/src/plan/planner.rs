@@ -1,9 +1,8 @@
 //! Puts entries, exits and tail calls together into the cheapest safe plan for a function.
 
-use std::{
-    collections::{HashMap, HashSet, VecDeque},
-    rc::Rc,
-};
+use std::{collections::VecDeque, rc::Rc};
+
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
     arch,
@@ -55,7 +54,7 @@ pub struct Planner<'a> {
     bodies: Bodies<'a>,
     closure: Closure,
     policy: Policy,
-    arrivals: HashMap<u64, Result<Position, Refusal>>,
+    arrivals: FxHashMap<u64, Result<Position, Refusal>>,
 }
 
 impl<'a> Planner<'a> {
@@ -73,7 +72,7 @@ impl<'a> Planner<'a> {
             bodies,
             closure: Closure::default(),
             policy,
-            arrivals: HashMap::new(),
+            arrivals: FxHashMap::default(),
         }
     }
 
@@ -218,7 +217,7 @@ impl<'a> Planner<'a> {
     /// fiber library's hand-written core does.
     pub fn stack_switchers(&mut self, entries: impl IntoIterator<Item = u64>) -> Vec<u64> {
         let mut queue: VecDeque<u64> = entries.into_iter().collect();
-        let mut seen: HashSet<u64> = queue.iter().copied().collect();
+        let mut seen: FxHashSet<u64> = queue.iter().copied().collect();
         let (mut found, mut searched) = (Vec::new(), 0);
         while let Some(address) = queue.pop_front().filter(|_| searched < SWITCHER_SEARCH) {
             let Ok(body) = self.bodies.at(address) else {

@@ -9,7 +9,7 @@ pub fn printable(text: &str) -> String {
     let mut printable = String::with_capacity(text.len());
     for character in text.chars() {
         match character {
-            '\'' | '"' | '\\' => printable.push(character),
+            ' '..='~' => printable.push(character),
             _ => printable.extend(character.escape_debug()),
         }
     }

@@ -1,6 +1,6 @@
 //! Charges each hit to its thread and its CPU, and raises the alarm when either is over budget.
 
-use tracer_common::{HitKind, MAX_SITES, NoticeKind, Share, Shared, Strain, Thread};
+use tracer_common::{CPU_BUDGETS, HitKind, MAX_SITES, NoticeKind, Share, Shared, Strain, Thread};
 
 use crate::{
     maps::{self, config},
@@ -34,13 +34,9 @@ fn enforce(shared: &Shared, thread: &mut Thread, now: u64, site: u32, cost: u64)
     if control.window().contains(now) {
         thread.usage.window_probe_time += cost;
     }
-    let epoch = control.epoch.get();
-    let of_thread = thread
-        .debt
-        .charge(now, cost, Share(control.thread_share.get()), epoch);
-    let of_cpu = cpu
-        .debt
-        .charge(now, cost, Share(control.cpu_share.get()), epoch);
+    let (share, epoch) = (Share(control.share.get()), control.epoch.get());
+    let of_thread = thread.debt.charge(now, cost, share, 1, epoch);
+    let of_cpu = cpu.debt.charge(now, cost, share, CPU_BUDGETS, epoch);
     if (of_thread, of_cpu) == (Strain::Relaxed, Strain::Relaxed) {
         return;
     }

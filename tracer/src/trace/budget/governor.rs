@@ -19,9 +19,6 @@ use crate::{
     trace::{catalog::LOADER, probes::Probes},
 };
 
-/// Many threads that each keep to their budget can still fill a CPU with probes. So a CPU has a
-/// budget too, this many times a thread's.
-const CPU_BUDGETS: f64 = 5.0;
 /// The wait for calls to end by themselves after a window, and between later looks.
 const GRACE_NS: u64 = 200_000;
 /// The longest sampling period. The collector keeps a count for each thread of a period.
@@ -89,9 +86,9 @@ impl Governor {
     /// `budget` is the share of a thread's time that probes may take, from now on.
     pub fn new(probes: &Probes, budget: f64) -> Self {
         let control = &probes.kernel.shared().control;
-        let share = |share: f64| (share * Share::WHOLE as f64).ceil() as u64;
-        control.thread_share.set(share(budget));
-        control.cpu_share.set(share(budget * CPU_BUDGETS));
+        control
+            .share
+            .set((budget * Share::WHOLE as f64).ceil() as u64);
         Self {
             budget,
             phase: Phase::Waiting,

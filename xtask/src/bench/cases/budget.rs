@@ -13,7 +13,7 @@ use crate::bench::statistics::{median, percent};
 use crate::bench::tools::{Function, Tool};
 
 const SECONDS: u32 = 3;
-const ROUNDS: usize = 7;
+const ROUNDS: usize = 15;
 const ALLOCATOR: &str = "libstdc++.so.6";
 
 pub fn measure(tracer: &Path) -> Result<Section> {
@@ -42,6 +42,7 @@ pub fn measure(tracer: &Path) -> Result<Section> {
         let mut change = |tool: Tool| -> Result<f64> {
             let traced = tool.during(function, &mut *work)?.0 as f64;
             let after = work()? as f64;
+
             Ok(traced * 2.0 / (std::mem::replace(&mut before, after) + after) - 1.0)
         };
         let ours = (0..ROUNDS).map(|_| change(Tool::BudgetedTracer(tracer)));

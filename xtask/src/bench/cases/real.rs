@@ -100,6 +100,8 @@ pub fn measure(tracer: &Path) -> Result<Section> {
     ] {
         let folder = TempDir::new()?;
         let mut program = start(folder.path())?;
+        // Data that is still growing takes other paths.
+        rounds(&mut program)?;
         for file in program.files.clone() {
             let object = file.file_name().unwrap_or_default().display().to_string();
             for drawn in draw(tracer, &mut program, &file)? {
