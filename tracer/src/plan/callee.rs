@@ -43,9 +43,13 @@ const SELF_CONTAINED: &[&str] = &[
 /// Routines of which that holds only in glibc: other allocators take backtraces and run hooks. None
 /// is a cancellation point, or waits for anything but glibc's own brief locks.
 const SELF_CONTAINED_IN_GLIBC: &[&str] = &[
+    "aligned_alloc",
     "calloc",
     "free",
     "malloc",
+    "malloc_usable_size",
+    "memalign",
+    "posix_memalign",
     "realloc",
     "pthread_cond_broadcast",
     "pthread_cond_signal",
@@ -67,6 +71,18 @@ const FATAL: &[&str] = &[
     "__stack_chk_fail",
 ];
 
+/// What a failed assertion calls in libstdc++, Ceph and Redis. Each writes a report and aborts.
+/// Ceph's other overloads are older, and once threw. Not every build declares that these never
+/// return, so they do not count as fatal.
+const ASSERTION_HANDLERS: &[&str] = &[
+    "_ZSt21__glibcxx_assert_failPKciS0_S0_",
+    "_ZN4ceph12__ceph_abortEPKciS1_RKNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE",
+    "_ZN4ceph18__ceph_assert_failERKNS_11assert_dataE",
+    "_serverAssert",
+    "_serverAssertWithInfo",
+    "_serverPanic",
+];
+
 /// Routines that leave by unwinding or by running exit handlers.
 const UNWINDING: &[&str] = &[
     "exit",
@@ -86,7 +102,7 @@ const UNWINDING: &[&str] = &[
 pub enum Reputation {
     /// Nothing: its code has to tell.
     Unknown,
-    /// It returns, and does nothing that a return probe minds.
+    /// It may return, and does nothing that a return probe minds.
     SelfContained,
     /// It runs only when memory has run out.
     OutOfMemory,
@@ -168,6 +184,7 @@ fn reputation(code: &dyn Code, name: Option<&str>, address: Option<u64>) -> Repu
             Reputation::SelfContained
         }
         name if SELF_CONTAINED.contains(&name) => Reputation::SelfContained,
+        name if ASSERTION_HANDLERS.contains(&name) => Reputation::SelfContained,
         name if FATAL.contains(&name) => Reputation::Fatal,
         name if UNWINDING.contains(&name) => Reputation::Unwinding,
         name if name.starts_with("_ZSt") && name.contains("__throw_") => Reputation::Unwinding,

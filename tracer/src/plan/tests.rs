@@ -223,6 +223,16 @@ fn only_the_allocator_of_glibc_is_taken_for_closed() {
 }
 
 #[test]
+fn an_assertion_leaves_code_closed_only_if_it_cannot_unwind() {
+    // push rbx; cmp dword [rdi], 0; je fail; inc dword [rdi]; pop rbx; ret; fail: call next
+    let function = "53  83 3f 00  74 04  ff 07  5b  c3  e8 f1 00 00 00";
+    let ceph = "_ZN4ceph18__ceph_assert_failERKNS_11assert_dataE";
+    assert_eq!(sites_calling(function, ceph, false), ["entry+return 0"]);
+    let rust = "_ZN4core9panicking13assert_failed17h0123456789abcdefE";
+    assert_eq!(sites_calling(function, rust, false), ["entry 0", "exit 9!"]);
+}
+
+#[test]
 fn a_tail_call_to_open_code_is_followed_there() {
     let callee = "53  ff d7  5b  c3";
     assert_sites(

@@ -115,3 +115,15 @@ fn a_crash_of_the_target_is_named_in_the_report() -> Result<()> {
     );
     assert_fates(&report, "leaf", Fates::measured(1))
 }
+
+#[test]
+#[ignore = "needs root: run cargo xtask test"]
+fn a_failed_assertion_in_a_traced_call_still_takes_its_backtrace() -> Result<()> {
+    let mut target = start("guarded.c")?;
+    let tracer = Tracer::attach(TRACER, target.pid(), &["-f", "asserts"])?;
+    target.work("assertion 1")?;
+    assert!(target.work("assertion 0")?.get("frames")? >= 2);
+    let report = tracer.wait()?.report()?;
+    assert_eq!(report.ended.detail, Some("SIGABRT".into()));
+    assert_fates(&report, "asserts", Fates::measured(1).unwound(1))
+}

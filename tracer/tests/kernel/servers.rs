@@ -24,6 +24,29 @@ fn redis_runs_its_command_once_for_each_request() -> Result<()> {
 }
 
 #[test]
+#[cfg(target_arch = "x86_64")]
+#[ignore = "needs root: run cargo xtask test"]
+fn only_a_signal_handler_that_may_change_stacks_rules_out_return_probes() -> Result<()> {
+    let has_return_probe = |pid: u32, function: &str| -> Result<bool> {
+        let mut command = std::process::Command::new(TRACER);
+        command.args(crate::support::attach_args(pid, function));
+        let plan = testkit::run(command.arg("--dry-run"))?.success()?.stdout;
+        Ok(plan.contains("entry+return"))
+    };
+    let mut target = crate::support::start("recursion.c")?;
+    let kernel_allows_them = has_return_probe(target.pid(), "libc.so.6:malloc")?;
+    // It catches SIGTERM, and OpenSSL imports `setcontext`.
+    let server = Redis::start()?;
+    assert_eq!(
+        has_return_probe(server.pid(), "listNext")?,
+        kernel_allows_them
+    );
+    target.work("signal_on_higher_stack")?;
+    assert!(!has_return_probe(target.pid(), "libc.so.6:malloc")?);
+    Ok(())
+}
+
+#[test]
 #[ignore = "needs root: run cargo xtask test"]
 fn a_postgres_backend_that_is_forked_after_the_attach_is_traced() -> Result<()> {
     let server = Postgres::start()?;

@@ -16,6 +16,8 @@ const SEED: u64 = 1;
 /// The draw takes [`DRAWN`] of this many functions.
 pub const HOTTEST: usize = 16;
 pub const DRAWN: usize = 8;
+/// With fewer calls in a unit of work, a function's cost is lost in the noise.
+const FEWEST_CALLS: u64 = 100;
 /// The functions whose calls one trace counts.
 const BATCH: usize = 6000;
 
@@ -43,7 +45,7 @@ pub fn draw(tracer: &Path, program: &mut Program, file: &Path) -> Result<Vec<Dra
         program.round(1)?;
         rows.extend(counting.stop()?.report()?.functions);
     }
-    rows.retain(|row| row.calls.measured > 0 && symbols.contains_key(&row.symbol));
+    rows.retain(|row| row.calls.measured >= FEWEST_CALLS && symbols.contains_key(&row.symbol));
     rows.sort_by_key(|row| (Reverse(row.calls.measured), row.symbol.clone()));
 
     let (mut hottest, mut seen) = (Vec::new(), BTreeSet::new());
@@ -77,7 +79,8 @@ fn symbols(file: &Path) -> Result<BTreeMap<String, Range<u64>>> {
             .read()?
             .lines()
         {
-            let [start, size, "T" | "t" | "W", name] = line.split(' ').collect::<Vec<_>>()[..]
+            let [start, size, kind @ ("T" | "t" | "W" | "i"), name] =
+                line.split(' ').collect::<Vec<_>>()[..]
             else {
                 continue;
             };
@@ -85,7 +88,8 @@ fn symbols(file: &Path) -> Result<BTreeMap<String, Range<u64>>> {
             let start = u64::from_str_radix(start, 16)?;
             let code = start..start + u64::from_str_radix(size, 16)?;
             let earlier = symbols.insert(name.to_owned(), code.clone());
-            if earlier.is_some_and(|earlier| earlier != code) {
+            // The peers would probe an IFUNC's resolver.
+            if kind == "i" || earlier.is_some_and(|earlier| earlier != code) {
                 ambiguous.insert(name.to_owned());
             }
         }
