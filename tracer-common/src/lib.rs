@@ -41,6 +41,9 @@ pub const MAX_THREADS: usize = 1 << 14;
 /// The most live traced processes.
 pub const MAX_PROCESSES: usize = 1 << 10;
 
+/// Where `runtime.g` keeps the top of its stack, in every Go release since 1.4.
+pub const GO_STACK_TOP: u64 = 8;
+
 /// A type whose last field is an array of [`MAX_COUNTERS`] elements, of which the kernel holds
 /// only those in use.
 pub trait Truncated: bytemuck::Pod {
@@ -80,6 +83,12 @@ macro_rules! bits {
             #[inline(always)]
             pub fn has(self, other: Self) -> bool {
                 self.0 & other.0 != 0
+            }
+
+            /// These bits, with `other`'s set or cleared.
+            #[inline(always)]
+            pub fn with(self, other: Self, is_set: bool) -> Self {
+                Self(self.0 & !other.0 | if is_set { other.0 } else { 0 })
             }
         }
 

@@ -184,6 +184,14 @@ bits! {
     }
 }
 
+impl ProcessFlags {
+    /// What is left of them in a new address space, after a `fork` or an `exec`.
+    #[inline(always)]
+    pub fn afresh(self) -> Self {
+        self.with(Self::STEP_PAGE_MAPPED | Self::THREADED, false)
+    }
+}
+
 codes! {
     /// What a [`Notice`] tells.
     NoticeKind(u32) {

@@ -69,13 +69,9 @@ pub fn calibrate(
 
     let calibration = summarise(kernel, &batches.expect("the thread does not panic")?)
         .context("calibration saw none of its own calls; is another debugger tracing tracer?")?;
-    for (shared, cost) in kernel
-        .shared()
-        .control
-        .costs
-        .iter()
-        .zip(calibration.hit_times())
-    {
+    let times = calibration.hit_times();
+    log::info!("nanoseconds for each kind of hit: {times:?}");
+    for (shared, cost) in kernel.shared().control.costs.iter().zip(times) {
         shared.set(cost);
     }
     Ok(calibration)

@@ -96,10 +96,7 @@ impl<'a> Planner<'a> {
             plan.typical_cost = plan.typical_cost.max(part.typical_cost);
             plan.probes.extend(part.probes);
         }
-        plan.probes.extend(repeats.into_iter().map(|at| Probe {
-            role: Role::Repeat,
-            at,
-        }));
+        plan.probes.extend(repeating(repeats));
         Ok(plan)
     }
 
@@ -130,13 +127,8 @@ impl<'a> Planner<'a> {
                 repeats.extend(Exits::of(&body).for_jump(edge)?);
             }
         }
-        Ok(probes
-            .into_iter()
-            .chain(repeats.into_iter().map(|at| Probe {
-                role: Role::Repeat,
-                at,
-            }))
-            .collect())
+        probes.extend(repeating(repeats));
+        Ok(probes)
     }
 
     /// The sites that keep a call from the function at `address` to any of `counted` out of the count.
@@ -152,13 +144,7 @@ impl<'a> Planner<'a> {
             body.tail_calls.iter().filter(is_counted),
             body.calls.iter().filter(is_counted),
         )?;
-        Ok(repeats
-            .into_iter()
-            .map(|at| Probe {
-                role: Role::Repeat,
-                at,
-            })
-            .collect())
+        Ok(repeating(repeats).collect())
     }
 
     /// What the function at `address` calls, and what it jumps to.
@@ -371,6 +357,11 @@ impl<'a> Planner<'a> {
                     && jumps.into_iter().all(|&edge| exits.for_jump(edge).is_ok())
             })
     }
+}
+
+fn repeating(sites: Vec<Position>) -> impl Iterator<Item = Probe> {
+    let role = Role::Repeat;
+    sites.into_iter().map(move |at| Probe { role, at })
 }
 
 /// The sites that mark some of a body's jumps and calls as beginning no new call.

@@ -4,7 +4,10 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use tracer_common::MAX_PROCESSES;
 
-use super::probes::Probes;
+use super::{
+    family::refuse_debugged,
+    probes::{Probes, key_of},
+};
 use crate::target::{Process, select};
 
 /// Remembers the processes that have been looked at, so that a fork costs a look at few.
@@ -21,18 +24,18 @@ impl Children {
             .filter_map(|&pid| Some((pid, select::parent_of(pid)?)))
             .collect();
         let mut adopted = Vec::new();
-        let key_of = |probes: &Probes, pid| {
+        let member = |probes: &Probes, pid| {
             probes
                 .members
                 .iter()
                 .find(|(_, it)| it.process.pid() == pid)
                 .map(|(key, _)| *key)
         };
-        strangers.retain(|&(pid, _)| key_of(probes, pid).is_none() && pid != std::process::id());
+        strangers.retain(|&(pid, _)| member(probes, pid).is_none() && pid != std::process::id());
         // A child may have had children of its own already.
         while let Some((at, parent)) = (0..)
             .zip(&strangers)
-            .find_map(|(at, &(_, parent))| Some((at, key_of(probes, parent)?)))
+            .find_map(|(at, &(_, parent))| Some((at, member(probes, parent)?)))
         {
             let (pid, _) = strangers.swap_remove(at);
             if probes.members.len() >= MAX_PROCESSES {
@@ -41,8 +44,8 @@ impl Children {
             }
             let adopt = |probes: &mut Probes| -> anyhow::Result<u32> {
                 let process = Arc::new(Process::open(pid)?);
-                super::family::refuse_debugged(&process)?;
-                let key = probes.key_of(&process)?;
+                refuse_debugged(&process)?;
+                let key = key_of(&process, probes.ids_differ)?;
                 probes.inherit(key, process, parent).map(|()| key)
             };
             match adopt(probes) {

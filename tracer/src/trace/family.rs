@@ -12,7 +12,7 @@ use tracer_common::{Notice, NoticeKind, Outcome, ProcessFlags};
 use super::{
     catalog::{Catalog, Layout, require_probes},
     children::Children,
-    probes::Probes,
+    probes::{Probes, key_of},
 };
 use crate::{
     attach::now,
@@ -35,6 +35,21 @@ pub enum Origin {
     Attached(Vec<(u32, Arc<Process>, Layout)>),
     /// tracer has started this one.
     Launched(Arc<Process>),
+}
+
+impl Origin {
+    /// `in_namespace` says that BPF sees the pids of the processes' own namespace.
+    pub fn attached(planned: Vec<(Arc<Process>, Layout)>, in_namespace: bool) -> Result<Self> {
+        let keyed = planned
+            .into_iter()
+            .map(|(process, layout)| Ok((key_of(&process, in_namespace)?, process, layout)));
+        keyed.collect::<Result<_>>().map(Self::Attached)
+    }
+
+    /// Whether BPF sees other ids than the user does.
+    pub fn ids_differ(&self) -> bool {
+        matches!(self, Self::Attached(all) if all.iter().any(|(key, process, _)| *key != process.pid()))
+    }
 }
 
 /// What the supervisor has to do about the processes.
@@ -279,9 +294,7 @@ impl Family {
             require_probes([&layout])?;
             self.is_live = true;
         }
-        let mut flags = probes.kernel.flags_of(key) | self.flags;
-        flags.0 =
-            flags.0 & !ProcessFlags::AWAITED.0 | if awaits { ProcessFlags::AWAITED.0 } else { 0 };
+        let flags = (probes.kernel.flags_of(key) | self.flags).with(ProcessFlags::AWAITED, awaits);
         let known = probes.traced_functions();
         probes.install(key, process, &layout, flags)?;
         if !news.held && probes.traced_functions() > known {

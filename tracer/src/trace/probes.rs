@@ -126,20 +126,7 @@ impl Probes {
             hides_switches: parent.hides_switches,
             steady: Links::default(),
         };
-        self.admit(
-            key,
-            child,
-            ProcessFlags(flags.0 & !(ProcessFlags::STEP_PAGE_MAPPED | ProcessFlags::THREADED).0),
-        )
-    }
-
-    /// The id by which the kernel's programs know a process.
-    pub fn key_of(&self, process: &Process) -> Result<u32> {
-        if self.ids_differ {
-            process.inner_pid()
-        } else {
-            Ok(process.pid())
-        }
+        self.admit(key, child, flags.afresh())
     }
 
     fn admit(&mut self, key: u32, mut member: Member, mut flags: ProcessFlags) -> Result<()> {
@@ -271,6 +258,15 @@ impl Probes {
         } else {
             since.set(since.get().min(now()));
         }
+    }
+}
+
+/// The id by which the kernel's programs know a process.
+pub fn key_of(process: &Process, in_namespace: bool) -> Result<u32> {
+    if in_namespace {
+        process.inner_pid()
+    } else {
+        Ok(process.pid())
     }
 }
 

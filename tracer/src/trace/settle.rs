@@ -1,7 +1,7 @@
 //! Accounts for calls whose end no probe will see.
 
 use bytemuck::Zeroable;
-use tracer_common::{Call, Frame, Outcome, Thread};
+use tracer_common::{Call, Frame, GO_STACK_TOP, Outcome, Thread};
 
 use super::{outbox::Message, probes::Probes};
 use crate::{
@@ -11,8 +11,6 @@ use crate::{
 
 /// A stack pointer this near above a slot is on the same stack.
 const STACK_REACH: u64 = 8 << 20;
-/// Where `runtime.g` keeps the top of its stack.
-const GO_STACK_TOP: u64 = 8;
 
 impl Probes {
     /// Whether calls may move between threads, or wait on a stack that no thread is on.

@@ -1,8 +1,8 @@
 //! Does what the plan says at one site.
 
 use tracer_common::{
-    Arrive, Base, Cookie, Frame, Gate, HitKind, Leave, MAX_FUNCTIONS, NoticeKind, Outcome, Shared,
-    Side, Site, SiteFlags, Step, Tag,
+    Arrive, Base, Cookie, Frame, GO_STACK_TOP, Gate, HitKind, Leave, MAX_FUNCTIONS, NoticeKind,
+    Outcome, Shared, Side, Site, SiteFlags, Step, Tag,
 };
 
 use crate::{
@@ -13,9 +13,6 @@ use crate::{
     processes,
     threads::{self, Moment},
 };
-
-/// Where `runtime.g` keeps the top of its stack, in every Go release since 1.4.
-const GO_STACK_TOP: u64 = 8;
 
 /// The place of a return address.
 #[derive(Clone, Copy)]

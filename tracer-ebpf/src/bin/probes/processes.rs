@@ -119,7 +119,7 @@ pub fn executed(context: &impl EbpfContext) {
         return;
     };
     debug!(context, "process {} began another program", ids().0);
-    flags.0 &= !(ProcessFlags::STEP_PAGE_MAPPED | ProcessFlags::THREADED).0;
+    *flags = flags.afresh();
     // The thread is entered afresh: the address space is new, and so may be its id.
     // SAFETY: the helper takes no arguments.
     threads::forget(unsafe { generated::bpf_get_current_task() });
