@@ -88,11 +88,16 @@ impl Selection {
         }
     }
 
-    /// The place and the tag of every such call.
+    /// The places that such a call can have.
     #[inline(always)]
-    fn places(self, shared: &'static Shared) -> impl Iterator<Item = (Place, u64)> {
-        let places = Place::all_for(shared, self.slot).map(|place| (place, place.tag()));
-        places.filter(move |&(_, tag)| tag == self.shared || tag == self.own)
+    fn places(self, shared: &'static Shared) -> impl Iterator<Item = Place> {
+        Place::all_for(shared, self.slot)
+    }
+
+    /// The tag of the call in a place, if it is one of these.
+    #[inline(always)]
+    fn tag_in(self, place: Place) -> Option<u64> {
+        Some(place.tag()).filter(|&tag| tag == self.shared || tag == self.own)
     }
 }
 
@@ -184,7 +189,10 @@ impl Hit {
 
         // The slot is being used anew, so its calls have left unseen unless they handed over.
         let mut continues = repeats;
-        for (place, tag) in earlier.places(self.shared) {
+        for place in earlier.places(self.shared) {
+            let Some(tag) = earlier.tag_in(place) else {
+                continue;
+            };
             let Some(frame) = place.frame() else { continue };
             if frame.handed_over != 0 {
                 frame.handed_over = 0;
@@ -304,11 +312,12 @@ impl Hit {
             self.thread.repeat = calls.slot;
         }
         if leave.has(Leave::HAND_OVER) {
-            for frame in calls
-                .places(self.shared)
-                .filter_map(|(place, _)| place.frame())
-            {
-                frame.handed_over = 1;
+            for place in calls.places(self.shared) {
+                if calls.tag_in(place).is_some()
+                    && let Some(frame) = place.frame()
+                {
+                    frame.handed_over = 1;
+                }
             }
         } else if leave.has(Leave::EXIT | Leave::UNFOLLOWED) {
             let outcome = if leave.has(Leave::EXIT) {
@@ -319,8 +328,8 @@ impl Hit {
             let outcome = Outcome(self.blur(outcome.0.into()) as u8);
             // A tail call is the last phase.
             self.finish_phase(calls.slot, outcome);
-            for (place, tag) in calls.places(self.shared) {
-                if place.claim(tag) {
+            for place in calls.places(self.shared) {
+                if calls.tag_in(place).is_some_and(|tag| place.claim(tag)) {
                     self.finish(place, outcome, skipped);
                 }
             }
