@@ -13,7 +13,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::FileExt;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use procfs::process::{MemoryMap, MemoryMaps, Stat, StatFlags, Status};
+use procfs::process::{MMapPath, MemoryMap, MemoryMaps, Stat, StatFlags, Status};
 use procfs::{FromBufRead, FromRead, ProcError, ProcResult};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::Mode;
@@ -139,6 +139,15 @@ impl Process {
     pub fn mappings(&self) -> Result<Vec<MemoryMap>> {
         let text = read_text(&self.procfs, "maps").map_err(|error| explain(self.pid, error))?;
         Ok(MemoryMaps::from_buf_read(text.as_bytes())?.0)
+    }
+
+    /// The page that the kernel maps for the first single step or return probe, if it has.
+    pub fn probe_page(&self) -> Option<u64> {
+        let name = MMapPath::Other("uprobes".into());
+        let mut mappings = self.mappings().ok()?.into_iter();
+        mappings
+            .find(|it| it.pathname == name)
+            .map(|it| it.address.0)
     }
 }
 

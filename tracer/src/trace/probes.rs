@@ -6,7 +6,7 @@ use std::{
 };
 
 use anyhow::Result;
-use procfs::process::MMapPath;
+
 use tracer_common::{Gate, ProcessFlags};
 
 use super::{
@@ -130,13 +130,7 @@ impl Probes {
     }
 
     fn admit(&mut self, key: u32, mut member: Member, mut flags: ProcessFlags) -> Result<()> {
-        let step_page = MMapPath::Other("uprobes".into());
-        if member
-            .process
-            .mappings()?
-            .iter()
-            .any(|mapping| mapping.pathname == step_page)
-        {
+        if member.process.probe_page().is_some() {
             flags |= ProcessFlags::STEP_PAGE_MAPPED;
         }
         self.kernel.register(key, flags)?;

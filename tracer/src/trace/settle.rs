@@ -94,9 +94,8 @@ fn is_overwritten(process: &Process, frame: &Frame) -> bool {
             .map(|top| top.wrapping_sub(frame.slot)),
     };
     // A return probe puts the address of the kernel's page there, which starts with its trampoline.
-    let is_intact = |word: u64| {
-        word == frame.caller || frame.caller == 0 || word != 0 && word.is_multiple_of(4096)
-    };
+    let is_trampoline = |word: u64| word.is_multiple_of(4096) && process.probe_page() == Some(word);
+    let is_intact = |word| word == frame.caller || frame.caller == 0 || is_trampoline(word);
     cfg!(target_arch = "x86_64")
         && !slot
             .and_then(|slot| process.read_u64(slot))

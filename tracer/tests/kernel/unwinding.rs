@@ -129,3 +129,14 @@ fn a_forked_child_returns_safely_and_is_not_counted() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+#[ignore = "needs root: run cargo xtask test"]
+fn a_round_number_in_the_place_of_a_return_address_is_no_return_probe() -> Result<()> {
+    let mut target = start("escapes.c")?;
+    let tracer = Tracer::attach(TRACER, target.pid(), &["-f", "leaves_from_below"])?;
+    target.work("covered")?;
+    let report = tracer.stop()?.report()?;
+    assert_fates(&report, "leaves_from_below", Fates::measured(0).unwound(1))
+}

@@ -24,6 +24,8 @@ const CHOSEN: &[&str] = &[
 
 pub const NO_BREAKPOINTS: &str = "QEMU's hardware breakpoints are unreliable";
 
+const NO_SLOT_TO_READ: &str = "a known limit: on aarch64 such a call is shown as in flight";
+
 /// Tests that cannot run in the guests of one architecture or of any, and why.
 const IMPOSSIBLE: &[(&str, Option<Architecture>, &str)] = &[
     (
@@ -43,8 +45,9 @@ const IMPOSSIBLE: &[(&str, Option<Architecture>, &str)] = &[
     (
         "unwinding::a_last_call_that_threw",
         Some(Aarch64),
-        "a known limit: on aarch64 such a call is shown as in flight",
+        NO_SLOT_TO_READ,
     ),
+    ("unwinding::a_round_number", Some(Aarch64), NO_SLOT_TO_READ),
 ];
 
 /// Why `guest` does not run `test`, if it does not.
