@@ -11,10 +11,11 @@ use tracer_common::Usage;
 
 use super::update::Period;
 
-/// How far the calibrated cost of a probe may be from its cost in the target.
-const COST_ERROR: f64 = 0.1;
-/// A thread is taken to have worked for at least this share of its CPU time in a window.
-const LEAST_WORK: f64 = 0.005;
+/// A probe may cost the target this many times its calibrated cost, or as many times less. Its
+/// caches are colder there, and a neighbour on the same core comes and goes.
+const COST_FACTOR: f64 = 1.5;
+/// No calibration can tell a smaller share of work in a window from none.
+const LEAST_WORK: f64 = 0.03;
 
 /// A number of calls, with the range that the probes' uncertain cost leaves.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -40,18 +41,20 @@ impl Estimate {
     /// The calls that one call in a window stands for.
     fn per_call(usage: &Usage) -> Self {
         let work = usage.cpu_time.saturating_sub(usage.probe_time) as f64;
-        let (seen, probes) = (usage.window_cpu_time as f64, usage.window_probe_time as f64);
-        let work_seen = |error: f64| seen - probes * (1.0 + error);
-        let weight = |error| (work / work_seen(error).max(seen * LEAST_WORK).max(1.0)).max(1.0);
-        let high = if work_seen(COST_ERROR) > 0.0 {
-            weight(COST_ERROR)
-        } else {
-            f64::INFINITY
-        };
+        let seen = usage.window_cpu_time as f64;
+        // Whatever the calibration says, the probes took no more than all of the time.
+        let probes = (usage.window_probe_time as f64).min(seen);
+        let weight = |work_seen: f64| (work / work_seen.max(1.0)).max(1.0);
+        let least_work_seen = seen - probes * COST_FACTOR;
+        let best = weight((seen - probes).max(seen * LEAST_WORK));
         Self {
-            best: weight(0.0),
-            low: weight(-COST_ERROR),
-            high,
+            best,
+            low: weight(seen - probes / COST_FACTOR),
+            high: if least_work_seen > 0.0 {
+                weight(least_work_seen).max(best)
+            } else {
+                f64::INFINITY
+            },
         }
     }
 
@@ -117,13 +120,35 @@ mod tests {
             window_probe_time: probes,
         };
         let period = Period {
-            busy_threads: vec![(7, usage(80))],
+            busy_threads: vec![(7, usage(60))],
             other_threads: usage(0),
             ..Period::default()
         };
         let slowed = period.weight_of(7);
-        assert_eq!((slowed.best, period.weight_of(8).best), (50.0, 10.0));
+        assert_eq!((slowed.best, period.weight_of(8).best), (25.0, 10.0));
         assert!(slowed.low < slowed.best && slowed.best < slowed.high && slowed.high.is_finite());
+    }
+
+    #[test]
+    fn the_range_holds_the_truth_whichever_way_the_calibration_is_off() {
+        const WORK: u64 = 1_000_000;
+        for probes in [100, 500, 900, 960, 995] {
+            for error in [0.7, 0.9, 1.0, 1.1, 1.4] {
+                let charged = (probes as f64 * error) as u64;
+                let estimate = Estimate::per_call(&Usage {
+                    cpu_time: WORK + charged,
+                    probe_time: charged,
+                    window_cpu_time: 1000,
+                    window_probe_time: charged,
+                });
+                let truth = WORK as f64 / (1000 - probes) as f64;
+                let range = estimate.low..=estimate.high;
+                assert!(
+                    range.contains(&truth) && range.contains(&estimate.best),
+                    "{probes} ns, {error}: {estimate:?}"
+                );
+            }
+        }
     }
 
     #[test]

@@ -233,6 +233,10 @@ fn calls(function: &FunctionReport) -> String {
                     amount(most as f64),
                     percent(sampling.traced_share),
                 ),
+                None if calls.estimated_total > sampling.total_at_least => format!(
+                    "at least {least} calls, perhaps {}; sampled: {seen} traced",
+                    amount(calls.estimated_total as f64)
+                ),
                 None => format!("at least {least} calls; sampled: {seen} traced"),
             }
         }
