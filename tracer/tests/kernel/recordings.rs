@@ -136,21 +136,18 @@ fn diff_finds_a_planted_slowdown_and_passes_repeats() -> Result<()> {
         ["p50"];
     assert!(change["interval"][0].as_f64() > Some(0.0), "{change}");
 
-    let mut passed = 0;
+    // Each run meets its own repeat, so that one change of the machine's mood is one comparison.
+    let rules = [
+        "--fail-if=wall-time.p99>+10%",
+        "--fail-if=wall-time.mean>+10%",
+    ];
+    let mut failures = Vec::new();
     for _ in 0..20 {
-        let rules = [
-            "--fail-if",
-            "wall-time.p99>+10%",
-            "--fail-if",
-            "wall-time.mean>+10%",
-        ];
-        passed += u32::from(
-            read("diff", &[&base, &even("repeat", "even 200")?], &rules)?
-                .status
-                .success(),
-        );
+        let (run, repeat) = (even("run", "even 200")?, even("repeat", "even 200")?);
+        let outcome = read("diff", &[&run, &repeat], &rules)?;
+        failures.extend((!outcome.status.success()).then_some(outcome.stderr));
     }
-    assert!(passed >= 19, "{passed} of 20");
+    assert!(failures.len() <= 1, "{failures:#?}");
     assert_refusal(
         &read(
             "diff",
