@@ -120,12 +120,13 @@ mod tests {
             window_probe_time: probes,
         };
         let period = Period {
-            busy_threads: vec![(7, usage(60))],
+            busy_threads: vec![(7, usage(80)), (9, usage(60))],
             other_threads: usage(0),
             ..Period::default()
         };
-        let slowed = period.weight_of(7);
-        assert_eq!((slowed.best, period.weight_of(8).best), (25.0, 10.0));
+        let best = |tid| period.weight_of(tid).best;
+        assert_eq!((best(7), best(8), best(9)), (50.0, 10.0, 25.0));
+        let slowed = period.weight_of(9);
         assert!(slowed.low < slowed.best && slowed.best < slowed.high && slowed.high.is_finite());
     }
 
