@@ -14,7 +14,7 @@ use perf_event_open_sys::bindings::perf_event_attr;
 use tracer_common::{Arrive, Cookie};
 
 use super::{
-    apart::close_apart,
+    apart::Parcel,
     kernel::Kernel,
     sites::Placed,
     sys::{self, Scope},
@@ -148,14 +148,17 @@ impl Closer {
     pub fn close(&mut self, Links(mut links): Links) {
         self.0.retain(|thread| !thread.is_finished());
         let each = links.len().div_ceil(CLOSERS);
+        let mut parcels = Vec::new();
         while !links.is_empty() {
-            let share = links.split_off(links.len().saturating_sub(each));
+            parcels.push(Parcel::of(
+                links.split_off(links.len().saturating_sub(each)),
+            ));
+        }
+        // No closer starts before this, or it would inherit another's links and close them in turn.
+        for parcel in parcels {
             // If no thread can be had, the links close here instead.
-            self.0.extend(
-                thread::Builder::new()
-                    .stack_size(64 << 10)
-                    .spawn(|| close_apart(share)),
-            );
+            let builder = thread::Builder::new().stack_size(64 << 10);
+            self.0.extend(builder.spawn(|| parcel.close()));
         }
     }
 

@@ -4,6 +4,7 @@ use std::{fs, process::Command};
 
 use anyhow::Result;
 use aya::{maps::MapInfo, programs::loaded_programs};
+use rustix::process::{Pid, kill_process};
 use testkit::{Signal, Tracer, wait_until};
 
 use crate::support::{Fates, TRACER, assert_fates, attach_args, code_of, start};
@@ -23,6 +24,12 @@ fn held_ids(pid: u32, field: &str) -> Result<Vec<u32>> {
 
 fn is_stopped(pid: u32) -> Result<bool> {
     Ok(procfs::process::Process::new(pid as i32)?.stat()?.state == 'T')
+}
+
+fn children(parent: u32) -> Result<Vec<Pid>> {
+    let all = procfs::process::all_processes()?.flat_map(|it| it?.stat());
+    let own = all.filter(|it| it.ppid as u32 == parent && it.state != 'Z');
+    Ok(own.filter_map(|it| Pid::from_raw(it.pid)).collect())
 }
 
 /// Ends a trace of a hot function by `signal`. `redirection` is the shell's, for the report.
@@ -64,6 +71,26 @@ fn nothing_is_left_after_any_signal() -> Result<()> {
         assert_leaves_nothing(signal, "", Some(0))?;
     }
     assert_leaves_nothing(Signal::KILL, "", None)
+}
+
+/// As `pkill -9 tracer` or the end of a container does.
+#[test]
+#[ignore = "needs root: run cargo xtask test"]
+fn nothing_is_left_after_a_kill_of_all_its_processes_while_probes_come_off() -> Result<()> {
+    let mut target = start("hot.c")?;
+    let untouched = code_of(&target)?;
+    let pid = target.pid().to_string();
+    let tracer = Tracer::spawn(Command::new(TRACER).args(["attach", "-p", &pid, "-f", "hot"]))?;
+    wait_until("a process that closes links has been killed", || {
+        target.work("flat_out 5")?;
+        let closers = children(tracer.pid())?.into_iter();
+        let killed = closers.filter(|&it| kill_process(it, Signal::KILL).is_ok());
+        Ok(killed.count() > 0)
+    })?;
+    tracer.signal(Signal::KILL)?;
+    tracer.wait()?;
+    wait_until("the probes are gone", || Ok(code_of(&target)? == untouched))?;
+    target.finish().map(drop)
 }
 
 #[test]
