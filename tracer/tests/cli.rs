@@ -59,6 +59,20 @@ fn a_missing_argument_is_bad_usage() -> Result<()> {
 }
 
 #[test]
+fn options_that_contradict_each_other_are_bad_usage() -> Result<()> {
+    let (attach, _) = attach_to_nothing()?;
+    assert_fails("report a.rec --from 2 --until 1", 2, "--until")?;
+    assert_fails("diff a.rec b.rec --by thread", 2, "--by")?;
+    assert_fails(&format!("{attach} --format pprof"), 2, "--profile")?;
+    assert_fails(&format!("{attach} --format html -i 1"), 2, "--interval")?;
+    assert_fails(
+        &format!("{attach} --profile-event cs,faults"),
+        2,
+        "one event",
+    )
+}
+
+#[test]
 fn a_pid_that_does_not_exist_is_named() -> Result<()> {
     let (attach, pid) = attach_to_nothing()?;
     assert_fails(&attach, 1, &pid)

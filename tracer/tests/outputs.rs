@@ -87,6 +87,13 @@ fn tracer(command: &str, files: &[&Path], options: &[&str]) -> Result<Outcome> {
         .args(options))
 }
 
+/// Runs a command line of bash, in which `$0` is tracer and `$1` is `file`.
+fn in_bash(line: &str, file: &Path) -> Result<Outcome> {
+    run(Command::new("bash")
+        .args(["-c", line, env!("CARGO_BIN_EXE_tracer")])
+        .arg(file))
+}
+
 fn report(options: &[&str]) -> Result<String> {
     let folder = TempDir::new()?;
     Ok(tracer("report", &[&record(&folder, "a")?], options)?
@@ -234,6 +241,26 @@ fn a_browser_draws_the_pages_and_runs_nothing_in_them() -> Result<()> {
 }
 
 #[test]
+fn a_pipe_gives_what_its_file_gives() -> Result<()> {
+    let folder = TempDir::new()?;
+    let file = record(&folder, "a")?;
+    for line in [
+        "report FILE",
+        "report FILE --format csv --func hostile",
+        "diff FILE FILE",
+    ] {
+        let output = |input| {
+            let line = format!(r#""$0" {}"#, line.replace("FILE", input));
+            in_bash(&line, &file)?.success().map(|it| it.stdout)
+        };
+        assert_eq!(output(r#"<(cat "$1")"#)?, output(r#""$1""#)?, "{line}");
+    }
+    let endless = in_bash(r#""$0" diff <(yes) "$1""#, &file)?;
+    assert!(endless.stderr.contains("not a recording"), "{endless:#?}");
+    Ok(())
+}
+
+#[test]
 fn diff_says_when_the_machines_differ() -> Result<()> {
     let folder = TempDir::new()?;
     let text = tracer(
@@ -287,6 +314,7 @@ fn a_recording_of_contention_is_refused_where_calls_are_needed() -> Result<()> {
         tracer("report", &[&calls, &lines], &[])?,
         tracer("diff", &[&calls, &lines], &[])?,
         tracer("diff", &[&lines, &lines], &[])?,
+        in_bash(r#""$0" report <(cat "$1") --format csv"#, &lines)?,
     ];
     for format in ["csv", "jsonl", "chrome", "hdr", "folded", "pprof"] {
         refusals.push(tracer("report", &[&lines], &["--format", format])?);

@@ -2,13 +2,16 @@
 
 use std::{collections::BTreeSet, ffi::OsString, net::SocketAddr, path::PathBuf, time::Duration};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use clap::{
     Args, Parser, Subcommand, ValueEnum,
     builder::{PossibleValuesParser, TypedValueParser},
 };
 
-use super::values::{self, Budget};
+use super::{
+    BadUsage,
+    values::{self, Budget},
+};
 use crate::{
     collect::{Split, View},
     metric::EventList,
@@ -159,7 +162,7 @@ impl Excerpt {
     pub fn view(self) -> Result<View> {
         let nanoseconds = |time: Duration| time.as_nanos().try_into().unwrap_or(u64::MAX);
         let span = self.from.map_or(0, nanoseconds)..self.until.map_or(u64::MAX, nanoseconds);
-        ensure!(!span.is_empty(), "--from is not before --until; swap them");
+        BadUsage::unless(!span.is_empty(), "--from is not before --until; swap them")?;
         Ok(View {
             functions: self.functions,
             span: self.from.or(self.until).map(|_| span),
@@ -299,15 +302,15 @@ impl Trace {
     /// What to profile by, if anything asks for a profile.
     pub fn profiling(&self) -> Result<Option<Profiling>> {
         let events = self.profile_event.as_ref().map(|it| &it.0);
-        ensure!(
+        BadUsage::unless(
             events.is_none_or(|it| it.len() == 1),
-            "--profile-event takes one event, such as cpu-clock or cache-misses; `tracer list --events` shows them"
-        );
+            "--profile-event takes one event, such as cpu-clock or cache-misses; `tracer list --events` shows them",
+        )?;
         let is_wanted = self.profile || events.is_some() || !self.annotate.is_empty();
-        ensure!(
+        BadUsage::unless(
             is_wanted || !matches!(self.output.format(), Format::Folded | Format::Pprof),
-            "this format is for profiles; add --profile"
-        );
+            "this format is for profiles; add --profile",
+        )?;
         Ok(is_wanted.then(|| Profiling {
             event: events.map(|it| it[0].clone()),
             annotate: self.annotate.clone(),

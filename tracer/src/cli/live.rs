@@ -2,10 +2,11 @@
 
 use std::{fs::File, time::Duration};
 
-use anyhow::{Error, Result, ensure};
+use anyhow::{Error, Result};
 use tracer_common::Outcome;
 
 use super::{
+    BadUsage,
     arguments::{Format, Trace},
     listener::Listener,
     output::Destination,
@@ -52,11 +53,11 @@ impl Live {
     /// Fails now if an output could not be written later.
     pub fn open(arguments: &Trace, view: View, owns_terminal: bool) -> Result<Self> {
         let is_html = arguments.output.format() == Format::Html;
-        ensure!(
+        BadUsage::unless(
             matches!(arguments.output.format(), Format::Text | Format::Json)
                 || arguments.interval.is_none() && !arguments.dry_run,
-            "this format holds one report; leave out --interval and --dry-run, or choose another --format"
-        );
+            "this format holds one report; leave out --interval and --dry-run, or choose another --format",
+        )?;
         let is_quiet = arguments.interval.is_none()
             && arguments.slower_than.is_none()
             && !log::log_enabled!(log::Level::Info);

@@ -15,7 +15,7 @@ mod values;
 
 use std::{io::Write, process::ExitCode};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::Parser;
 
 pub use self::arguments::Arguments;
@@ -25,6 +25,26 @@ use crate::trace::LaunchError;
 /// Writes a line to standard error. A closed one is no reason to stop tracing.
 fn say(line: impl std::fmt::Display) {
     let _ = writeln!(std::io::stderr(), "{line}");
+}
+
+/// A command line that parses, and contradicts itself.
+#[derive(Debug)]
+struct BadUsage(&'static str);
+
+impl BadUsage {
+    /// As for the mistakes that clap finds.
+    const STATUS: u8 = 2;
+
+    fn unless(holds: bool, message: &'static str) -> Result<()> {
+        ensure!(holds, Self(message));
+        Ok(())
+    }
+}
+
+impl std::fmt::Display for BadUsage {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(self.0)
+    }
 }
 
 /// The whole program.
@@ -53,6 +73,9 @@ pub fn main() -> ExitCode {
         Err(error) if error.is::<output::PipeClosed>() => ExitCode::SUCCESS,
         Err(error) => {
             say(format_args!("tracer: {error:#}"));
+            if error.is::<BadUsage>() {
+                return BadUsage::STATUS.into();
+            }
             error.downcast_ref().map_or(1, LaunchError::status).into()
         }
     }

@@ -1,17 +1,21 @@
 //! `tracer report` and `tracer diff`.
 
-use std::path::{Path, PathBuf};
+use std::{
+    io::Read,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Result, ensure};
 
 use super::{
+    BadUsage,
     arguments::{self, Format},
     output::{CONTENTION_HAS_NO_CALLS, Destination},
     say,
 };
 use crate::{
     collect::{Collector, View},
-    record::Recording,
+    record::{Input, Recording},
     report::{
         self,
         diff::{Blocks, Diff},
@@ -40,16 +44,15 @@ fn require_functions<'a>(
     Ok(())
 }
 
-/// Fails if one of the recordings is of contention. A pipe is passed over, since a look would use it up.
-fn require_calls(files: &[PathBuf]) -> Result<()> {
-    for path in files.iter().filter(|path| path.is_file()) {
-        ensure!(
-            !Recording::open(path)?.is_of_contention()?,
-            "{}: {CONTENTION_HAS_NO_CALLS}",
-            path.display()
-        );
-    }
-    Ok(())
+/// Fails if the recording is of contention.
+fn open_calls(path: &Path) -> Result<Input> {
+    let mut input = Input::open(path)?;
+    ensure!(
+        !input.read()?.is_of_contention()?,
+        "{}: {CONTENTION_HAS_NO_CALLS}",
+        path.display()
+    );
+    Ok(input)
 }
 
 pub fn report(arguments: arguments::Report) -> Result<()> {
@@ -63,7 +66,10 @@ pub fn report(arguments: arguments::Report) -> Result<()> {
         Format::Csv => CallForm::Csv,
         Format::Jsonl => CallForm::JsonLines,
         Format::Chrome => CallForm::Chrome,
-        _ => return destination.write_report(&collect(&arguments.files, &view)?),
+        _ => {
+            let recordings = arguments.files.iter().map(|it| Recording::open(it));
+            return destination.write_report(&collect(recordings, &view)?);
+        }
     };
     export_calls(&arguments.files, view, form, &mut destination)
 }
@@ -75,16 +81,19 @@ fn export_calls(
     form: CallForm,
     destination: &mut Destination,
 ) -> Result<()> {
-    require_calls(files)?;
-    let recordings = files.iter().map(|path| Recording::open(path));
-    let recordings = recordings.collect::<Result<Vec<_>>>()?;
+    let inputs = files.iter().map(|it| open_calls(it));
+    let mut inputs = inputs.collect::<Result<Vec<_>>>()?;
     if !view.functions.is_empty() {
         let only_names = View {
             span: Some(0..0),
             ..view.clone()
         };
-        collect(files, &only_names)?;
+        collect(inputs.iter_mut().map(Input::read), &only_names)?;
     }
+    let recordings = inputs
+        .iter_mut()
+        .map(Input::read)
+        .collect::<Result<Vec<_>>>()?;
     destination.write_with(|out| {
         let mut writer = CallWriter::new(out, form, view, recordings.iter().map(|it| &it.setup))?;
         for recording in recordings {
@@ -94,11 +103,14 @@ fn export_calls(
     })
 }
 
-fn collect(files: &[PathBuf], view: &View) -> Result<Vec<Collector>> {
+fn collect(
+    recordings: impl Iterator<Item = Result<Recording<impl Read>>>,
+    view: &View,
+) -> Result<Vec<Collector>> {
     let mut collectors = Vec::new();
-    for path in files {
+    for recording in recordings {
         let mut collector = Collector::new(view.clone());
-        Recording::open(path)?.replay(&mut collector)?;
+        recording?.replay(&mut collector)?;
         collectors.push(collector);
     }
     require_functions(view, &collectors)?;
@@ -109,14 +121,14 @@ pub fn diff(arguments: arguments::Diff) -> Result<u8> {
     let files = [arguments.base, arguments.new];
     let mut destination = Destination::open(&arguments.output, &files)?;
     let view = arguments.excerpt.view()?;
-    ensure!(
+    BadUsage::unless(
         view.split.is_none(),
-        "diff compares whole functions; leave out --by, or choose threads with --thread"
-    );
-    require_calls(&files)?;
+        "diff compares whole functions; leave out --by, or choose threads with --thread",
+    )?;
     let collect = |path: &Path| {
-        let mut blocks = Blocks::new(&view, Recording::open(path)?.busy_span()?);
-        Recording::open(path)?.replay(&mut blocks).map(|()| blocks)
+        let mut input = open_calls(path)?;
+        let mut blocks = Blocks::new(&view, input.read()?.busy_span()?);
+        input.read()?.replay(&mut blocks).map(|()| blocks)
     };
     let (base, new) = std::thread::scope(|scope| {
         let base = scope.spawn(|| collect(&files[0]));

@@ -3,11 +3,13 @@
 //! `docs/recordings.md` has the format.
 
 mod calls;
+mod input;
 mod reader;
 #[cfg(test)]
 mod tests;
 mod writer;
 
+pub use input::Input;
 pub use reader::Recording;
 pub use writer::Recorder;
 

@@ -27,17 +27,20 @@ pub struct Recording<R = BufReader<File>> {
     chunk: Vec<u8>,
 }
 
+pub(super) fn open_file(path: &Path) -> Result<File> {
+    let file = File::open(path).with_context(|| format!("cannot open {}", path.display()));
+    file.map_err(|error| match error.downcast_ref().map(io::Error::kind) {
+        Some(io::ErrorKind::PermissionDenied) => {
+            error.context("only its owner can read a recording; use sudo, or chown it")
+        }
+        _ => error,
+    })
+}
+
 impl Recording {
     /// Fails unless the file begins as a recording that this release can read.
     pub fn open(path: &Path) -> Result<Self> {
-        let file = File::open(path).with_context(|| format!("cannot open {}", path.display()));
-        let hint = |error: anyhow::Error| match error.downcast_ref().map(io::Error::kind) {
-            Some(io::ErrorKind::PermissionDenied) => {
-                error.context("only its owner can read a recording; use sudo, or chown it")
-            }
-            _ => error,
-        };
-        Self::start(path, BufReader::new(file.map_err(hint)?))
+        Self::start(path, BufReader::new(open_file(path)?))
     }
 }
 
