@@ -1,6 +1,11 @@
 //! Histograms in Prometheus's text format. Every host has the same buckets, so they add up.
 
-use std::{collections::BTreeMap, fmt::Write};
+use std::collections::BTreeMap;
+
+use prometheus::{
+    TextEncoder,
+    proto::{Bucket, Counter, Histogram, LabelPair, Metric, MetricFamily, MetricType},
+};
 
 use crate::{
     collect::{Collector, FunctionInfo, Merged},
@@ -19,31 +24,73 @@ struct Series {
     sum: f64,
 }
 
+impl Series {
+    /// With buckets from 2 to the power `least`, and all values divided by `divisor`.
+    fn histogram(&self, least: usize, divisor: f64) -> Histogram {
+        let up_to = |power: usize| self.buckets[..=power].iter().sum::<f64>().round() as u64;
+        let buckets = (least..POWERS).map(|power| {
+            let mut bucket = Bucket::default();
+            bucket.set_upper_bound((1u64 << power) as f64 / divisor);
+            bucket.set_cumulative_count(up_to(power));
+            bucket
+        });
+        let mut histogram = Histogram::default();
+        histogram.set_bucket(buckets.collect());
+        histogram.set_sample_count(up_to(POWERS));
+        histogram.set_sample_sum(self.sum / divisor);
+        histogram
+    }
+}
+
+/// The names and values that tell a series from the others.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Labels([(&'static str, String); 3]);
+
+impl Labels {
+    fn of(info: &FunctionInfo, name: &'static str, value: &str) -> Self {
+        let function = format!("{}{}", info.name, info.signature);
+        let labels = [
+            ("function", &*function),
+            ("object", &info.object),
+            (name, value),
+        ];
+        Self(labels.map(|(name, value)| (name, fit(value, 400))))
+    }
+
+    fn metric(&self, fill: impl FnOnce(&mut Metric)) -> Metric {
+        let pairs = self.0.iter().map(|(name, value)| {
+            let mut pair = LabelPair::default();
+            pair.set_name(name.to_string());
+            pair.set_value(value.clone());
+            pair
+        });
+        let mut metric = Metric::from_label(pairs.collect());
+        fill(&mut metric);
+        metric
+    }
+}
+
 /// Totals that only grow, one interval at a time.
 #[derive(Default)]
 pub struct Totals {
     /// By whether it is a time, and by labels.
-    histograms: BTreeMap<(bool, String), Series>,
-    calls: BTreeMap<String, u64>,
+    histograms: BTreeMap<(bool, Labels), Series>,
+    calls: BTreeMap<Labels, u64>,
 }
 
-fn label(name: &str, value: &str) -> String {
-    format!(
-        "{name}=\"{}\"",
-        fit(value, 400).replace('\\', "\\\\").replace('"', "\\\"")
-    )
+/// The format has no family without series.
+fn family(name: &str, help: &str, kind: MetricType, series: Vec<Metric>) -> Option<MetricFamily> {
+    let mut family = MetricFamily::default();
+    family.set_name(name.into());
+    family.set_help(help.into());
+    family.set_field_type(kind);
+    family.set_metric(series);
+    (!family.get_metric().is_empty()).then_some(family)
 }
 
 impl Totals {
     /// Adds the calls of one interval, each sampled one as often as those that it stands for.
     pub fn add(&mut self, interval: &Collector, report: &Report) {
-        let labels = |info: &FunctionInfo| {
-            [
-                label("function", &format!("{}{}", info.name, info.signature)),
-                label("object", &info.object),
-            ]
-            .join(",")
-        };
         for row in Merged::all([interval]) {
             for metric in &interval.setup.metrics {
                 let mixture = row.mixture(&metric.name);
@@ -52,7 +99,7 @@ impl Totals {
                 }
                 let key = (
                     metric.unit == Unit::Nanoseconds,
-                    format!("{},{}", labels(row.info), label("metric", &metric.name)),
+                    Labels::of(row.info, "metric", &metric.name),
                 );
                 let series = self.histograms.entry(key).or_insert(Series {
                     buckets: [0.0; POWERS + 1],
@@ -77,11 +124,7 @@ impl Totals {
             ] {
                 *self
                     .calls
-                    .entry(format!(
-                        "{},{}",
-                        labels(&function.info),
-                        label("outcome", outcome)
-                    ))
+                    .entry(Labels::of(&function.info, "outcome", outcome))
                     .or_default() += calls;
             }
         }
@@ -89,40 +132,43 @@ impl Totals {
 
     /// The answer to a scrape.
     pub fn page(&self) -> String {
-        let mut page = String::from(
-            "# HELP tracer_calls_total Calls, by what became of them.\n# TYPE tracer_calls_total counter\n",
+        let calls = self.calls.iter().map(|(labels, &calls)| {
+            let mut counter = Counter::default();
+            counter.set_value(calls as f64);
+            labels.metric(|it| it.set_counter(counter))
+        });
+        let histograms = |is_time, least, divisor| {
+            let own = self.histograms.iter().filter(|((it, _), _)| *it == is_time);
+            Vec::from_iter(own.map(|((_, labels), series)| {
+                labels.metric(|it| it.set_histogram(series.histogram(least, divisor)))
+            }))
+        };
+        let (times, events) = (
+            histograms(true, LEAST_TIME_POWER, 1e9),
+            histograms(false, 0, 1.0),
         );
-        for (labels, calls) in &self.calls {
-            let _ = writeln!(page, "tracer_calls_total{{{labels}}} {calls}");
-        }
         let families = [
-            (true, "tracer_call_seconds", "Time", 1e9, LEAST_TIME_POWER),
-            (false, "tracer_call_events", "Events", 1.0, 0),
+            family(
+                "tracer_calls_total",
+                "Calls, by what became of them.",
+                MetricType::COUNTER,
+                calls.collect(),
+            ),
+            family(
+                "tracer_call_seconds",
+                "Time in each call.",
+                MetricType::HISTOGRAM,
+                times,
+            ),
+            family(
+                "tracer_call_events",
+                "Events in each call.",
+                MetricType::HISTOGRAM,
+                events,
+            ),
         ];
-        for (is_time, name, what, divisor, least) in families {
-            let _ = writeln!(
-                page,
-                "# HELP {name} {what} in each call.\n# TYPE {name} histogram"
-            );
-            for ((_, labels), series) in
-                self.histograms.iter().filter(|((it, _), _)| *it == is_time)
-            {
-                let up_to = |power: usize| series.buckets[..=power].iter().sum::<f64>().round();
-                for power in least..POWERS {
-                    let _ = writeln!(
-                        page,
-                        "{name}_bucket{{{labels},le=\"{}\"}} {}",
-                        (1u64 << power) as f64 / divisor,
-                        up_to(power)
-                    );
-                }
-                let (all, sum) = (up_to(POWERS), series.sum / divisor);
-                let _ = writeln!(
-                    page,
-                    "{name}_bucket{{{labels},le=\"+Inf\"}} {all}\n{name}_sum{{{labels}}} {sum}\n{name}_count{{{labels}}} {all}"
-                );
-            }
-        }
-        page
+        TextEncoder
+            .encode_to_string(&Vec::from_iter(families.into_iter().flatten()))
+            .expect("each family has a name and series")
     }
 }

@@ -5,11 +5,21 @@ use std::{collections::BTreeMap, io::Write};
 use anyhow::{Result, ensure};
 use flate2::{Compression, write::GzEncoder};
 use indexmap::IndexSet;
+use prost::Message;
 
-use super::{frames, shown};
+use super::{frames, proto, shown};
 use crate::{
     collect::{Collector, profile::Sampled},
     report::printable,
+};
+
+/// One mapping that says that it has names keeps pprof from looking for a binary.
+const MAPPING: proto::Mapping = proto::Mapping {
+    id: 1,
+    has_functions: true,
+    has_filenames: true,
+    has_line_numbers: true,
+    has_inline_frames: true,
 };
 
 /// What all the traces sampled.
@@ -55,38 +65,9 @@ pub fn folded(out: &mut dyn Write, collectors: &[Collector]) -> Result<()> {
     Ok(())
 }
 
-/// A message of protocol buffers. The fields' numbers are those of pprof's `profile.proto`.
-#[derive(Default)]
-struct Message(Vec<u8>);
-
-impl Message {
-    fn varint(&mut self, number: u64) {
-        let mut buffer = unsigned_varint::encode::u64_buffer();
-        self.0
-            .extend(unsigned_varint::encode::u64(number, &mut buffer));
-    }
-
-    fn of(numbers: impl IntoIterator<Item = (u64, u64)>) -> Self {
-        let mut message = Self::default();
-        for (field, number) in numbers {
-            message.varint(field << 3);
-            message.varint(number);
-        }
-        message
-    }
-
-    fn add(&mut self, field: u64, bytes: &[u8]) {
-        self.varint(field << 3 | 2);
-        self.varint(bytes.len() as u64);
-        self.0.extend(bytes);
-    }
-}
-
 /// For `go tool pprof` and the viewers that read its format.
 pub fn pprof(out: &mut dyn Write, collectors: &[Collector]) -> Result<()> {
     let sampled = sampled(collectors)?;
-    let duration = collectors.iter().map(Collector::duration).max();
-    let mut message = Message::of(duration.map(|it| (10, it)));
     let (mut texts, mut functions, mut locations) =
         (IndexSet::from([""]), IndexSet::new(), IndexSet::new());
     let mut text = |it| texts.insert_full(it).0 as u64;
@@ -95,9 +76,12 @@ pub fn pprof(out: &mut dyn Write, collectors: &[Collector]) -> Result<()> {
     } else {
         "count"
     };
-    for (kind, unit) in [("samples", "count"), (&sampled.event, unit)] {
-        message.add(1, &Message::of([(1, text(kind)), (2, text(unit))]).0);
-    }
+    let sample_type =
+        [("samples", "count"), (&sampled.event, unit)].map(|(kind, unit)| proto::ValueType {
+            kind: text(kind),
+            unit: text(unit),
+        });
+    let mut sample = Vec::new();
     for collector in collectors {
         let profile = &collector.profile;
         for (stack, weight) in shown(collector) {
@@ -107,32 +91,46 @@ pub fn pprof(out: &mut dyn Write, collectors: &[Collector]) -> Result<()> {
                 .rev()
                 .map(|(id, _, symbol)| {
                     let frames = Vec::from_iter(profile.frames(id, symbol));
-                    (1, locations.insert_full(frames).0 as u64 + 1)
+                    locations.insert_full(frames).0 as u64 + 1
                 });
-            let values = [weight.samples, weight.events].map(|it| (2, it as u64));
-            message.add(2, &Message::of(ids.chain(values)).0);
+            sample.push(proto::Sample {
+                location_id: ids.collect(),
+                value: vec![weight.samples as u64, weight.events as u64],
+            });
         }
     }
-    // One mapping that says that it has names keeps pprof from looking for a binary.
-    message.add(3, &Message::of([1, 7, 8, 9, 10].map(|field| (field, 1))).0);
-    for (frames, id) in locations.iter().zip(1..) {
-        let mut location = Message::of([(1, id), (2, 1)]);
-        for frame in frames.iter().rev() {
-            let function = functions.insert_full((frame.name, frame.file)).0 as u64 + 1;
-            location.add(4, &Message::of([(1, function), (2, frame.line)]).0);
+    let location = Vec::from_iter(locations.iter().zip(1..).map(|(frames, id)| {
+        let lines = frames.iter().rev().map(|frame| proto::Line {
+            function_id: functions.insert_full((frame.name, frame.file)).0 as u64 + 1,
+            line: frame.line,
+        });
+        proto::Location {
+            id,
+            mapping_id: MAPPING.id,
+            line: lines.collect(),
         }
-        message.add(4, &location.0);
-    }
-    for (&(name, file), id) in functions.iter().zip(1..) {
-        message.add(
-            5,
-            &Message::of([(1, id), (2, text(name)), (4, text(file))]).0,
+    }));
+    let function =
+        Vec::from_iter(
+            functions
+                .iter()
+                .zip(1..)
+                .map(|(&(name, file), id)| proto::Function {
+                    id,
+                    name: text(name),
+                    filename: text(file),
+                }),
         );
-    }
-    texts
-        .iter()
-        .for_each(|it| message.add(6, printable(it).as_bytes()));
+    let profile = proto::Profile {
+        sample_type: sample_type.into(),
+        sample,
+        mapping: vec![MAPPING],
+        location,
+        function,
+        string_table: texts.iter().map(|it| printable(it)).collect(),
+        duration_nanos: collectors.iter().map(Collector::duration).max(),
+    };
     let mut packed = GzEncoder::new(out, Compression::fast());
-    packed.write_all(&message.0)?;
+    packed.write_all(&profile.encode_to_vec())?;
     Ok(packed.try_finish()?)
 }

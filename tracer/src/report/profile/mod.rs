@@ -3,6 +3,7 @@
 mod annotation;
 pub mod changes;
 pub mod export;
+mod proto;
 mod subject;
 pub mod text;
 mod tree;
