@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use tracer_common::Usage;
 
-use super::{contention::Contention, machine::Machine, profile::ProfileUpdate};
+use super::{contention::Contention, host::Host, profile::ProfileUpdate};
 use crate::metric::Metric;
 
 /// What is known before the first call.
@@ -17,7 +17,7 @@ pub struct Setup {
     /// The time of day, as in RFC 3339.
     pub started_at: String,
     /// Where.
-    pub machine: Machine,
+    pub machine: Host,
     /// The metrics, in the order of a sample's values.
     pub metrics: Vec<Metric>,
     /// Each default metric that is missing, and why.

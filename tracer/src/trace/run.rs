@@ -20,7 +20,7 @@ use super::{
 };
 use crate::{
     attach::{self, Calibration, Closer, Counters, Kernel, SiteTable, preflight},
-    collect::{Machine, Setup, Sink},
+    collect::{Host, Setup, Sink},
     metric::Metric,
     target::{Namespace, Process},
     timing::timed,
@@ -164,7 +164,7 @@ fn setup(request: &Request, kernel: &Kernel, calibration: &Calibration) -> Setup
     );
     Setup {
         tracer: env!("CARGO_PKG_VERSION").into(),
-        machine: Machine::this(),
+        machine: Host::this(),
         started_at: humantime::format_rfc3339_millis(SystemTime::now()).to_string(),
         metrics,
         unavailable: kernel.counters.unavailable.clone(),

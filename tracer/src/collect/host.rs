@@ -34,9 +34,9 @@ const FILES: [(&str, &str); 9] = [
 
 /// Facts by their names. None of them identifies the host.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Machine(pub BTreeMap<String, String>);
+pub struct Host(pub BTreeMap<String, String>);
 
-impl Machine {
+impl Host {
     /// The one that tracer runs on.
     pub fn this() -> Self {
         let system = rustix::system::uname();
