@@ -12,6 +12,7 @@ use testkit::Tracer;
 use super::programs::Program;
 use crate::shell::Run;
 
+/// It picks the functions that the planner may be tuned on. The draw is the others.
 const SEED: u64 = 1;
 /// The draw takes [`DRAWN`] of this many functions.
 pub const HOTTEST: usize = 16;
@@ -65,7 +66,11 @@ pub fn draw(tracer: &Path, program: &mut Program, file: &Path) -> Result<Vec<Dra
         }
     }
     hottest.sort_by(|a, b| a.symbol.cmp(&b.symbol));
-    Ok(fastrand::Rng::with_seed(SEED).choose_multiple(hottest, DRAWN))
+    let tuned = fastrand::Rng::with_seed(SEED).choose_multiple(0..hottest.len(), HOTTEST - DRAWN);
+    let others = (0..)
+        .zip(hottest)
+        .filter(|(index, _)| !tuned.contains(index));
+    Ok(others.map(|(_, drawn)| drawn).collect())
 }
 
 /// The functions that every tool can name without doubt, and their addresses.

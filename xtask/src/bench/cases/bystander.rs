@@ -8,7 +8,7 @@ use anyhow::Result;
 use crate::bench::Section;
 use crate::bench::caller::{Caller, Shape};
 use crate::bench::statistics::{median, percent};
-use crate::bench::tools::start_tracer;
+use crate::bench::tools::{start_tracer, under_empty_switch_program};
 use crate::shell::Run;
 
 const ROUNDS: usize = 15;
@@ -29,26 +29,34 @@ fn seconds() -> Result<f64> {
     Ok(perf.read()?.parse()?)
 }
 
+/// How the time that `during` gives compares with the undisturbed ones around it.
+fn change_by(during: impl FnOnce() -> Result<f64>) -> Result<f64> {
+    let (before, during, after) = (seconds()?, during()?, seconds()?);
+    Ok(during * 2.0 / (before + after) - 1.0)
+}
+
 pub fn measure(tracer: &Path) -> Result<Section> {
     let mut caller = Caller::start()?;
-    let mut changes = Vec::new();
+    let (mut changes, mut floors) = (Vec::new(), Vec::new());
     for _ in 0..ROUNDS {
-        let before = seconds()?;
-        let tracer = start_tracer(tracer, &caller.function(Shape::PUSH.symbol), &[])?;
-        caller.time(Shape::PUSH)?;
-        let during = seconds()?;
-        tracer.stop()?.success()?;
-        changes.push(during * 2.0 / (before + seconds()?) - 1.0);
+        changes.push(change_by(|| {
+            let tracer = start_tracer(tracer, &caller.function(Shape::PUSH.symbol), &[])?;
+            caller.time(Shape::PUSH)?;
+            let during = seconds()?;
+            tracer.stop()?.success()?;
+            Ok(during)
+        })?);
+        floors.push(change_by(|| under_empty_switch_program(seconds))?);
     }
     let change = median(changes);
     let mut section = Section::new(
         "Other processes",
         format!(
-            "`perf bench sched pipe` on one CPU while tracer is attached elsewhere: the median of {ROUNDS} runs."
+            "`perf bench sched pipe` on one CPU while tracer is attached elsewhere, and with an empty program on the scheduler's tracepoint: the change in its time, as the median of {ROUNDS} runs."
         ),
-        &["Benchmark", "change in its time"],
+        &["Benchmark", "tracer", "empty program"],
     );
-    section.row("sched pipe", [percent(change)]);
+    section.row("sched pipe", [change, median(floors)].map(percent));
     section.goal(change <= 0.05, "it slows by 5% or less");
     Ok(section)
 }

@@ -75,8 +75,9 @@ pub fn measure(tracer: &Path) -> Result<Section> {
         "Cost on real code",
         format!(
             "Nanoseconds of the target's CPU time added to a call, over a fixed round of work with \
-             every call traced. For each file, a seeded draw takes {DRAWN} of the {HOTTEST} most \
-             called functions that have a `ret`. libc and libstdc++ run under a small program that \
+             every call traced. For each file, a seed splits the {HOTTEST} most called functions that \
+             have a `ret`: the planner was tuned on one half, and the table has the other {DRAWN}. \
+             libc and libstdc++ run under a small program that \
              formats and parses records. funclatency's return probe kills a target that throws. The \
              safe way is a probe on the entry and on each `ret`. Debian's bpftrace refuses such \
              offsets, so the safe peer is an empty BPF program there, which is the least that \

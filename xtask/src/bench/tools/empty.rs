@@ -5,7 +5,7 @@ use std::num::NonZeroU32;
 use anyhow::{Context, Result};
 use aya::Ebpf;
 use aya::programs::uprobe::{UProbeAttachLocation, UProbeScope};
-use aya::programs::{ProbeKind, UProbe};
+use aya::programs::{ProbeKind, RawTracePoint, UProbe};
 
 use super::Function;
 use crate::bench::caller::{Caller, Shape, Timing};
@@ -42,6 +42,18 @@ pub fn on_offsets<T>(
             scope,
         )?;
     }
+    work()
+}
+
+/// Runs `work` with such a program on the scheduler's tracepoint.
+pub fn on_switches<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    let mut object = load()?;
+    let program: &mut RawTracePoint = object
+        .program_mut("empty_tracepoint")
+        .context("the object has no program `empty_tracepoint`")?
+        .try_into()?;
+    program.load()?;
+    program.attach("sched_switch")?;
     work()
 }
 

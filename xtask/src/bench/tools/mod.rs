@@ -55,7 +55,10 @@ pub struct Nanoseconds {
 }
 
 pub use bpftrace::peak_at_first_event;
-pub use empty::{on_offsets as under_empty_program_at, time as time_under_empty_program};
+pub use empty::{
+    on_offsets as under_empty_program_at, on_switches as under_empty_switch_program,
+    time as time_under_empty_program,
+};
 
 impl Tool<'_> {
     /// Traces `function` while `work` runs.
