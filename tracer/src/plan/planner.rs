@@ -8,7 +8,7 @@ use super::{
     arch,
     bodies::Bodies,
     body::{Body, Refusal, Transfer},
-    callee::Callee,
+    callee::{Callee, Reputation},
     closed::Closure,
     code::Code,
     entry,
@@ -319,10 +319,12 @@ impl<'a> Planner<'a> {
             .filter(|tail| tail.callee.may_return())
         {
             let node = &body.nodes[tail.edge.from];
+            // Where the stack pointer is a guess, a jump may lead to a mere part of a function.
+            let leads_to_function = !body.is_inconsistent && !body.is_opaque
+                || tail.callee.reputation == Reputation::SelfContained;
             let is_plain_jump = matches!(node.instruction.flow, Flow::Jump(_))
                 && node.pointers.at_slot()
-                && !body.is_inconsistent
-                && !body.is_opaque;
+                && leads_to_function;
             let why = if node.instruction.is_emulated() {
                 Why::Emulated
             } else {

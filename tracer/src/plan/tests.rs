@@ -251,6 +251,34 @@ fn a_tail_call_to_closed_code_leaves_that_code_alone() {
 }
 
 #[test]
+fn so_does_one_to_memcpy_from_a_switch_that_cannot_be_read() {
+    // push rbx; call rdi; movsxd rdx, [rbx + rax * 4]; add rdx, rbx; jmp rdx; pop rbx; jmp next
+    let function = "53  ff d7  48 63 14 83  48 01 da  ff e2  5b  e9 ee 00 00 00";
+    assert_eq!(
+        sites_calling(function, "memcpy", true),
+        ["entry 0", "tail+return d"]
+    );
+}
+
+#[test]
+fn a_switch_is_bounded_by_the_register_that_its_index_was_copied_from() {
+    // push rbx; call rdi; mov eax, edx; BETWEEN; cmp edx, 0; ja case; lea rdi, [table];
+    // movsxd rdx, [rdi + rax * 4]; add rdx, rdi; jmp rdx; case: test eax, eax; jnz fail; pop rbx;
+    // ret; fail: ud2
+    let sites = |between| {
+        let function = format!(
+            "53  ff d7  89 d0  {between}  83 fa 00  77 10  48 8d 3d ed 00 00 00  48 63 14 87  \
+             48 01 fa  ff e2  85 c0  75 02  5b  c3  0f 0b"
+        );
+        sites(&[&function, "1c ff ff ff"], true).unwrap()
+    };
+    // inc ecx leaves the copy good, and neither inc edx nor mul ecx does.
+    assert_eq!(sites("ff c1"), ["entry 0", "exit 1e"]);
+    assert_eq!(sites("ff c2"), ["entry 0", "exit 21!"]);
+    assert_eq!(sites("f7 e1"), ["entry 0", "exit 21!"]);
+}
+
+#[test]
 fn an_indirect_tail_call_is_marked() {
     // push rbx; pop rbx; mov rax, [rdi]; jmp [rax]
     assert_sites(&["53  5b  48 8b 07  ff 20"], &["entry 0", "unfollowed 0"]);

@@ -1,6 +1,6 @@
 //! Decodes x86-64, and knows which instructions the kernel emulates, steps or refuses.
 
-use std::ops::RangeInclusive;
+use std::{cell::RefCell, ops::RangeInclusive};
 
 use iced_x86::{
     Code as Opcode, ConditionCode, Decoder, DecoderOptions, EncodingKind, FlowControl, Formatter,
@@ -26,6 +26,8 @@ pub const PUSHED_BY_CALL: i64 = -8;
 
 /// Where glibc keeps the stack protector's canary, from `fs`.
 const CANARY: u64 = 0x28;
+
+thread_local!(static INFO: RefCell<InstructionInfoFactory> = InstructionInfoFactory::new().into());
 
 pub(super) fn decode_raw(code: &dyn Code, address: u64) -> Option<Decoded> {
     let decoded = Decoder::with_ip(64, code.code(address)?, address, DecoderOptions::NONE).decode();
@@ -414,10 +416,19 @@ fn effect(decoded: &Decoded, flow: Flow, near_stack: Option<Relative>) -> Pointe
 }
 
 /// Whether an instruction may change one of its operands.
-pub(super) fn writes(decoded: &Decoded, operand: u32) -> bool {
-    thread_local!(static INFO: std::cell::RefCell<InstructionInfoFactory> =
-        InstructionInfoFactory::new().into());
-    let access = INFO.with_borrow_mut(|factory| factory.info(decoded).op_access(operand));
+fn writes(decoded: &Decoded, operand: u32) -> bool {
+    INFO.with_borrow_mut(|factory| is_write(factory.info(decoded).op_access(operand)))
+}
+
+/// Whether it may change any part of a full register, as an operand or unnamed.
+pub(super) fn sets(decoded: &Decoded, register: Register) -> bool {
+    INFO.with_borrow_mut(|factory| {
+        let mut used = factory.info(decoded).used_registers().iter();
+        used.any(|it| it.register().full_register() == register && is_write(it.access()))
+    })
+}
+
+fn is_write(access: OpAccess) -> bool {
     !matches!(
         access,
         OpAccess::None | OpAccess::Read | OpAccess::CondRead | OpAccess::NoMemAccess

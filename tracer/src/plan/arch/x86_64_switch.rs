@@ -2,7 +2,7 @@
 
 use iced_x86::{FlowControl, Instruction, Mnemonic, OpKind, Register};
 
-use super::x86_64::{decode_raw, writes};
+use super::x86_64::{decode_raw, sets};
 use crate::plan::{code::Code, instruction::Switch};
 
 /// No compiler builds a larger table.
@@ -50,10 +50,6 @@ fn definition(path: &[Instruction], register: Register) -> Option<(&Instruction,
     Some((&path[at], &path[at + 1..]))
 }
 
-fn sets(instruction: &Instruction, register: Register) -> bool {
-    instruction.op0_register().full_register() == register && writes(instruction, 0)
-}
-
 /// The instruction that reads the table: `jmp [table + index * 8]`, or the `movsxd` of
 /// `movsxd a, [table + index * 4]; add a, table; jmp a`.
 fn table_load(path: &[Instruction]) -> Option<(&Instruction, &[Instruction])> {
@@ -82,11 +78,15 @@ fn table_address(load: &Instruction, before: &[Instruction]) -> Option<u64> {
 fn case_count(load: &Instruction, before: &[Instruction]) -> Option<u64> {
     let mut index = load.memory_index();
     let mut guarded = false;
-    for instruction in before {
+    for (at, instruction) in before.iter().enumerate() {
         let on_index = instruction.op0_register().full_register() == index;
         match instruction.mnemonic() {
             Mnemonic::Ja if !guarded => guarded = true,
-            Mnemonic::Cmp if on_index && guarded => return last_case(instruction),
+            Mnemonic::Cmp if guarded => {
+                let bounds_index =
+                    on_index || is_copy(&before[at + 1..], index, instruction.op0_register());
+                return last_case(instruction).filter(|_| bounds_index);
+            }
             Mnemonic::And if on_index => return last_case(instruction),
             Mnemonic::Mov | Mnemonic::Movzx if on_index && instruction.op1_register().is_gpr() => {
                 index = instruction.op1_register().full_register();
@@ -98,6 +98,21 @@ fn case_count(load: &Instruction, before: &[Instruction]) -> Option<u64> {
         }
     }
     None
+}
+
+/// Whether `copy` holds the value of `original` at the end of `path`.
+fn is_copy(path: &[Instruction], copy: Register, original: Register) -> bool {
+    let may_change = |it: &&Instruction| {
+        it.flow_control() == FlowControl::Call
+            || sets(it, copy)
+            || sets(it, original.full_register())
+    };
+    path.iter().find(may_change).is_some_and(|it| {
+        matches!(it.mnemonic(), Mnemonic::Mov | Mnemonic::Movzx)
+            && sets(it, copy)
+            && original.is_gpr()
+            && it.op1_register() == original
+    })
 }
 
 fn last_case(instruction: &Instruction) -> Option<u64> {
