@@ -12,10 +12,11 @@ use testkit::Tracer;
 use super::programs::Program;
 use crate::shell::Run;
 
-/// It picks the functions that the planner may be tuned on. The draw is the others.
 const SEED: u64 = 1;
-/// The draw takes [`DRAWN`] of this many functions.
-pub const HOTTEST: usize = 16;
+/// The planner was tuned on this many of each file's most called functions, so the draw skips them.
+pub const TUNED: usize = 16;
+/// It takes [`DRAWN`] of this many that follow.
+pub const POOL: usize = 16;
 pub const DRAWN: usize = 8;
 /// With fewer calls in a unit of work, a function's cost is lost in the noise.
 const FEWEST_CALLS: u64 = 100;
@@ -61,16 +62,13 @@ pub fn draw(tracer: &Path, program: &mut Program, file: &Path) -> Result<Vec<Dra
                 jumps_out,
             });
         }
-        if hottest.len() == HOTTEST {
+        if hottest.len() == TUNED + POOL {
             break;
         }
     }
-    hottest.sort_by(|a, b| a.symbol.cmp(&b.symbol));
-    let tuned = fastrand::Rng::with_seed(SEED).choose_multiple(0..hottest.len(), HOTTEST - DRAWN);
-    let others = (0..)
-        .zip(hottest)
-        .filter(|(index, _)| !tuned.contains(index));
-    Ok(others.map(|(_, drawn)| drawn).collect())
+    let mut pool = Vec::from_iter(hottest.into_iter().skip(TUNED));
+    pool.sort_by(|a, b| a.symbol.cmp(&b.symbol));
+    Ok(fastrand::Rng::with_seed(SEED).choose_multiple(pool, DRAWN))
 }
 
 /// The functions that every tool can name without doubt, and their addresses.

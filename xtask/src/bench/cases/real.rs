@@ -7,7 +7,7 @@ use anyhow::Result;
 use tempfile::TempDir;
 
 use crate::bench::Section;
-use crate::bench::draw::{DRAWN, Drawn, HOTTEST, draw};
+use crate::bench::draw::{DRAWN, Drawn, POOL, TUNED, draw};
 use crate::bench::programs::Program;
 use crate::bench::statistics::{geometric_mean, median};
 use crate::bench::tools::{Function, Tool, under_empty_program_at};
@@ -75,8 +75,8 @@ pub fn measure(tracer: &Path) -> Result<Section> {
         "Cost on real code",
         format!(
             "Nanoseconds of the target's CPU time added to a call, over a fixed round of work with \
-             every call traced. For each file, a seed splits the {HOTTEST} most called functions that \
-             have a `ret`: the planner was tuned on one half, and the table has the other {DRAWN}. \
+             every call traced. For each file, the planner was tuned on the {TUNED} most called \
+             functions that have a `ret`, and a seeded draw takes {DRAWN} of the next {POOL}. \
              libc and libstdc++ run under a small program that \
              formats and parses records. funclatency's return probe kills a target that throws. The \
              safe way is a probe on the entry and on each `ret`. Debian's bpftrace refuses such \
