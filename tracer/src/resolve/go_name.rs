@@ -3,6 +3,10 @@
 use super::path::is_identifier_char;
 use super::pattern::glob_matches;
 
+/// How the compiler's functions for comparing and hashing a type begin, before and since Go 1.20.
+/// They end in the type's name, which must not stand for them.
+const TYPE_HELPERS: [&str; 2] = ["type..", "type:."];
+
 /// A name or a glob that matches the end of a Go symbol, from any `.` or `/` on.
 ///
 /// The `(*…)` around a receiver and the type arguments count only where they are given.
@@ -46,6 +50,9 @@ impl GoName {
 
     pub fn matches(&self, symbol: &str) -> bool {
         let name = self.spell(symbol);
+        if TYPE_HELPERS.iter().any(|prefix| symbol.starts_with(prefix)) {
+            return glob_matches(&self.glob, &name);
+        }
         let mut depth = 0;
         let starts = name.bytes().zip(1..).filter_map(|(byte, next)| {
             depth += i32::from(byte == b'[') - i32::from(byte == b']');
