@@ -10,7 +10,7 @@ use tracer_common::{MAX_SITES, Site, SiteFlags};
 
 use super::kernel::Kernel;
 use crate::{
-    plan::Probe,
+    plan::{Probe, knows_goroutine},
     resolve::{Image, Object, ObjectId},
 };
 
@@ -45,7 +45,7 @@ impl SiteTable {
         for (function, probe) in probes {
             let (site, users) = merged.entry(probe.at.address).or_default();
             probe.add_to(site, function);
-            if image.is_go_code(probe.at.address) {
+            if knows_goroutine(image, probe.at.address) {
                 site.flags |= SiteFlags::GO;
             }
             if users.last() != Some(&function) {

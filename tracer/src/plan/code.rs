@@ -18,6 +18,8 @@ pub trait Code {
     fn name_at(&self, address: u64) -> Option<&str>;
     /// Whether `address` is in a glibc whose allocator has no hooks.
     fn is_hookless_glibc(&self, address: u64) -> bool;
+    /// Whether the code at `address` is Go's.
+    fn is_go(&self, address: u64) -> bool;
 }
 
 impl Code for Image {
@@ -50,5 +52,9 @@ impl Code for Image {
 
     fn is_hookless_glibc(&self, address: u64) -> bool {
         self.is_hookless_glibc(address)
+    }
+
+    fn is_go(&self, address: u64) -> bool {
+        self.is_go_code(address)
     }
 }

@@ -13,6 +13,7 @@ use super::{
     code::Code,
     entry,
     exit::Exits,
+    goroutine::knows_goroutine,
     inside,
     instruction::{Flow, Relative},
     policy::Policy,
@@ -335,7 +336,11 @@ impl<'a> Planner<'a> {
                 && let Some(at) = Position::new(&node.instruction, None, Relative::STACK, 0, why)
             {
                 add(Role::TailCallAndReturn, vec![at]);
-            } else if let Some(target) = tail.callee.address.filter(|&to| self.can_follow(to)) {
+            } else if let Some(target) = tail
+                .callee
+                .address
+                .filter(|&to| self.can_follow(address, to))
+            {
                 add(Role::TailCall, exits.for_jump(tail.edge)?);
                 ways.targets.push(target);
             } else {
@@ -345,9 +350,12 @@ impl<'a> Planner<'a> {
         Ok(ways)
     }
 
-    /// Whether the body at `address` has a site at its start and at each of its ways out.
-    fn can_follow(&mut self, address: u64) -> bool {
-        self.arrival(address).is_ok()
+    /// Whether the body at `address` counts slots as the one at `from` does, and has a site at its start
+    /// and at each of its ways out.
+    fn can_follow(&mut self, from: u64, address: u64) -> bool {
+        let code = self.bodies.code;
+        knows_goroutine(code, from) == knows_goroutine(code, address)
+            && self.arrival(address).is_ok()
             && self.bodies.at(address).is_ok_and(|body| {
                 let mut exits = Exits::of(&body);
                 let jumps = body

@@ -5,7 +5,7 @@
 use proptest::{prelude::*, test_runner::RngSeed};
 use tracer_common::HitKind;
 
-use super::{Code, Plan, Planner, Policy, Refusal, Role, arch};
+use super::{Code, Plan, Planner, Policy, Refusal, Role, arch, knows_goroutine};
 use crate::resolve::{Entry, EntryKind, Extent, Slot};
 
 const BASE: u64 = 0x1000;
@@ -18,6 +18,7 @@ struct Program {
     lengths: Vec<u64>,
     /// The name of the second, and whether it is glibc's.
     callee: Option<(&'static str, bool)>,
+    is_go: bool,
 }
 
 impl Program {
@@ -37,6 +38,7 @@ impl Program {
                 .map(|function| function.len() as u64)
                 .collect(),
             callee: None,
+            is_go: false,
         }
     }
 
@@ -86,6 +88,10 @@ impl Code for Program {
 
     fn is_hookless_glibc(&self, _: u64) -> bool {
         self.callee.is_some_and(|(_, is_glibc)| is_glibc)
+    }
+
+    fn is_go(&self, _: u64) -> bool {
+        self.is_go
     }
 }
 
@@ -276,6 +282,39 @@ fn a_switch_is_bounded_by_the_register_that_its_index_was_copied_from() {
     assert_eq!(sites("ff c1"), ["entry 0", "exit 1e"]);
     assert_eq!(sites("ff c2"), ["entry 0", "exit 21!"]);
     assert_eq!(sites("f7 e1"), ["entry 0", "exit 21!"]);
+}
+
+#[test]
+fn go_code_knows_its_goroutine_unless_it_borrows_r14() {
+    for (function, knows) in [
+        // cmp rsp, [r14 + 16]
+        ("49 3b 66 10  c3", true),
+        // mov r14, fs:[-8]
+        ("64 4c 8b 34 25 f8 ff ff ff  c3", true),
+        // mov r14, -8; mov r14, fs:[r14]
+        ("49 c7 c6 f8 ff ff ff  64 4d 8b 36  c3", true),
+        // mov r14, fs:[-8]; mov r14d, ecx
+        ("64 4c 8b 34 25 f8 ff ff ff  41 89 ce  c3", false),
+    ] {
+        let program = Program {
+            is_go: true,
+            ..assemble(&[function])
+        };
+        assert_eq!(knows_goroutine(&program, BASE), knows, "{function}");
+    }
+}
+
+#[test]
+fn a_tail_call_is_not_followed_to_where_slots_are_counted_otherwise() {
+    // jmp next; next: mov r14d, ecx; ret
+    let program = Program {
+        is_go: true,
+        ..assemble(&["e9 fb 00 00 00", "41 89 ce  c3"])
+    };
+    assert_eq!(
+        describe(program.plan(false).unwrap()),
+        ["entry 0", "unfollowed 0"]
+    );
 }
 
 #[test]

@@ -92,6 +92,7 @@ fn calls_follow_their_goroutines_with_or_without_symbols() -> Result<()> {
             "main.naps",
             "main.recovers",
             "main.fails",
+            "crypto/md5.block",
         ];
         let report = Trace::of(target, "", &names)?.report;
         for (name, calls) in [
@@ -99,6 +100,7 @@ fn calls_follow_their_goroutines_with_or_without_symbols() -> Result<()> {
             (names[1], 1000),
             (names[2], 20),
             (names[3], 20),
+            (names[5], 20),
         ] {
             assert_fates(&report, name, Fates::measured(calls))?;
         }

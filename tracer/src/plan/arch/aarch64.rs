@@ -3,7 +3,7 @@
 //! A call leaves the stack pointer alone, so a call's slot is simply its value at the entry. The
 //! planner asks about few classes of instruction, and each is one mask here.
 
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 
 use tracer_common::{HitKind, Operand};
 use yaxpeax_arch::{Decoder, U8Reader};
@@ -224,6 +224,11 @@ pub fn plt_slot(code: &dyn Code, address: u64) -> Option<u64> {
         page.address_from(address)
             .wrapping_add(u64::from(load.bits(10, 12)) * 8)
     })
+}
+
+/// Go's assembly leaves `x28` alone.
+pub fn borrows_goroutine_register(_: &dyn Code, _: Range<u64>) -> bool {
+    false
 }
 
 /// Whether any jump shortly before `targets` lands in it, as hand-written routines' do.

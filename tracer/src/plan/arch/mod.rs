@@ -17,8 +17,8 @@ use aarch64 as host;
 use x86_64 as host;
 
 pub use host::{
-    BREAKPOINT, PUSHED_BY_CALL, WANTS_RETURN_PROBES, argument, callee, decode, describe,
-    jumps_into, plt_slot, switch,
+    BREAKPOINT, PUSHED_BY_CALL, WANTS_RETURN_PROBES, argument, borrows_goroutine_register, callee,
+    decode, describe, jumps_into, plt_slot, switch,
 };
 
 #[cfg(any(target_arch = "aarch64", test))]

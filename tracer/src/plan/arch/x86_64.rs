@@ -1,6 +1,10 @@
 //! Decodes x86-64, and knows which instructions the kernel emulates, steps or refuses.
 
-use std::{cell::RefCell, ops::RangeInclusive};
+use std::{
+    cell::RefCell,
+    iter,
+    ops::{Range, RangeInclusive},
+};
 
 use iced_x86::{
     Code as Opcode, ConditionCode, Decoder, DecoderOptions, EncodingKind, FlowControl, Formatter,
@@ -155,6 +159,18 @@ pub fn jumps_into(code: &dyn Code, targets: RangeInclusive<u64>) -> bool {
         decode_raw(code, from + at as u64)
             .is_some_and(|jump| targets.contains(&jump.near_branch_target()))
     })
+}
+
+/// Whether Go code puts anything but its goroutine in `r14`. That comes from thread-local storage, in
+/// one instruction or two.
+pub fn borrows_goroutine_register(code: &dyn Code, range: Range<u64>) -> bool {
+    let next = |it: &Decoded| decode_raw(code, it.next_ip());
+    let loads_goroutine =
+        |it: &Decoded| it.segment_prefix() == Register::FS && sets(it, Register::R14);
+    iter::successors(decode_raw(code, range.start), next)
+        .take_while(|it| it.ip() < range.end)
+        .filter(|it| sets(it, Register::R14) && !loads_goroutine(it))
+        .any(|it| !next(&it).as_ref().is_some_and(loads_goroutine))
 }
 
 fn flow(decoded: &Decoded) -> Flow {
