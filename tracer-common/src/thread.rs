@@ -61,7 +61,7 @@ pub struct Thread {
     pub last_cpu: u32,
     /// The generation of the link that last ran for it.
     pub last_generation: u32,
-    /// The address at which that link ran.
+    /// The address at which that link ran, with a mark of the function for a return probe.
     pub last_address: u64,
     /// The tag of the slot at which the next arrival continues a call.
     pub repeat: u64,

@@ -53,6 +53,16 @@ fn a_cold_function_keeps_every_call_beside_a_hot_one() -> Result<()> {
 
 #[test]
 #[ignore = "needs root: run cargo xtask test"]
+fn a_tail_call_into_a_sampled_function_is_seen_to_return() -> Result<()> {
+    let (_, report) = budgeted(&["into_hot 2000"], &["hot", "ends_in_hot"])?;
+    assert!(report.function("hot")?.sampling.is_some());
+    let calls = &report.function("ends_in_hot")?.calls;
+    assert!(calls.measured > 0 && calls.unwound == 0, "{calls:#?}");
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs root: run cargo xtask test"]
 fn a_function_under_the_budget_is_not_sampled() -> Result<()> {
     let (_, report) = budgeted(&["seldom 300"], &["hot"])?;
     assert!(report.function("hot")?.sampling.is_none());

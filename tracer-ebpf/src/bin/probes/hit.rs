@@ -116,7 +116,9 @@ pub fn at_site(registers: Registers, looks_inside: bool) -> Option<()> {
     };
 
     // While one link replaces another, a trap runs both, and the kernel runs the newer first.
-    let address = registers.address() + u64::from(returning);
+    // After a tail call, the return probes of several functions run at one address.
+    let owner = (u64::from(site.function) << 48) + 1;
+    let address = registers.address() + if returning { owner } else { 0 };
     if thread.last_address == address && cookie.generation < thread.last_generation {
         return None;
     }
