@@ -7,7 +7,8 @@
 
 use std::ops::AddAssign;
 
-use tracer_common::Usage;
+use rustc_hash::FxHashSet;
+use tracer_common::{Usage, WINDOW_NS};
 
 use super::update::Period;
 
@@ -72,6 +73,35 @@ impl AddAssign for Estimate {
         self.best += other.best;
         self.low += other.low;
         self.high += other.high;
+    }
+}
+
+/// How many windows met a function's calls. Those of a burst stand or fall with one window.
+#[derive(Clone, Debug, Default)]
+pub struct Windows {
+    /// When calls of the open period began, in units of a window's length.
+    moments: FxHashSet<u64>,
+    all: usize,
+    met: usize,
+}
+
+impl Windows {
+    pub fn add(&mut self, began: u64) {
+        self.moments.insert(began / WINDOW_NS);
+    }
+
+    pub fn close(&mut self, period: &Period) {
+        let moments = std::mem::take(&mut self.moments);
+        let openings = period.windows.iter().map(|it| it / WINDOW_NS);
+        self.all += period.windows.len();
+        self.met += openings
+            .filter(|it| moments.contains(it) || moments.contains(&(it + 1)))
+            .count();
+    }
+
+    /// That of the share which met a call. One more is taken to have missed, since a few hits prove little.
+    pub fn relative_variance(&self) -> f64 {
+        (self.all - self.met + 1) as f64 / (self.all * self.met).max(1) as f64
     }
 }
 
@@ -150,6 +180,23 @@ mod tests {
                 );
             }
         }
+    }
+
+    #[test]
+    fn a_burst_in_one_window_is_as_uncertain_as_one_call() {
+        let variance = |met: u64| {
+            let openings = (1..=20).map(|it| it * 99_999_999);
+            let mut windows = Windows::default();
+            for opened in openings.clone().take(met as usize) {
+                (0..1000).for_each(|call| windows.add(opened + call * WINDOW_NS / 1000));
+            }
+            windows.close(&Period {
+                windows: openings.collect(),
+                ..Period::default()
+            });
+            windows.relative_variance()
+        };
+        assert_eq!([1, 20].map(variance), [1.0, 0.0025]);
     }
 
     #[test]

@@ -6,7 +6,7 @@ use tracer_common::Outcome;
 
 use super::{
     distribution::Mixture,
-    estimate::Estimate,
+    estimate::{Estimate, Windows},
     plots::Plots,
     portion::Portion,
     tail::{Bands, SLOWEST},
@@ -47,6 +47,8 @@ pub struct Row {
     sampled: Stratum,
     /// Calls in windows, by period and thread, until their period's weights are known.
     unweighed: FxHashMap<(u16, u32), u64>,
+    /// The windows in which they began.
+    windows: Windows,
     /// What the weighed ones stand for.
     weighed: Estimate,
     /// The target's work in periods whose windows met some of it, and in the others.
@@ -77,6 +79,7 @@ impl Row {
                 .add(sample, metrics);
         }
         if sample.period != 0 {
+            self.windows.add(sample.began);
             *self
                 .unweighed
                 .entry((sample.period, sample.tid))
@@ -120,6 +123,7 @@ impl Row {
 
     /// Weighs the calls of a period in which this function was sampled, and stragglers from earlier ones.
     pub(super) fn close(&mut self, period: &Period) {
+        self.windows.close(period);
         if !period.saw_work() {
             self.work_unseen += period.work();
             return;
@@ -160,8 +164,8 @@ impl Row {
         let mut calls = self.weighed;
         calls += Estimate::exactly(self.unweighed.values().sum::<u64>() as f64);
         let seen = self.sampled.all.calls() as f64;
-        // Two standard errors of a count.
-        let chance = 2.0 / seen.max(4.0).sqrt();
+        // Two standard errors: of a count, and of the share of windows that met any call.
+        let chance = 2.0 * (1.0 / seen.max(4.0) + self.windows.relative_variance()).sqrt();
         calls.low = (calls.low * (1.0 - chance)).max(seen);
         calls.high *= 1.0 + chance;
         let unseen = self.work_unseen as f64 / self.work_sampled.max(1) as f64;
