@@ -80,6 +80,16 @@ fn the_budget_holds_when_a_quiet_function_turns_hot() -> Result<()> {
 
 #[test]
 #[ignore = "needs root: run cargo xtask test"]
+fn the_budget_holds_when_many_functions_turn_hot_in_turn() -> Result<()> {
+    let (_, report) = budgeted(&["in_stages 4000"], &["stage_*"])?;
+    assert!(report.function("stage_49")?.sampling.is_some());
+    // The budget of these 4 s, the 45 ms that a thread may be behind, and two bursts.
+    assert!(report.overhead.busiest_thread < 0.04, "{report:#?}");
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs root: run cargo xtask test"]
 fn the_budget_holds_when_a_shared_tail_call_target_is_hot() -> Result<()> {
     let (_, report) = budgeted(&["through_tail 2000"], &["front"])?;
     assert!(report.function("front")?.sampling.is_some(), "{report:#?}");

@@ -1,7 +1,7 @@
 //! Moves hot functions into windows, and opens those at random times.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     os::fd::OwnedFd,
     thread::{self, JoinHandle},
 };
@@ -10,6 +10,7 @@ use anyhow::Result;
 use tracer_common::{BURST_NS, Outcome, Share, Usage, WINDOW_NS, Word};
 
 use super::{
+    arrears::Arrears,
     blame::{STEADY_PART, Suspect, culprits},
     ledger::Ledger,
     stragglers::Stragglers,
@@ -53,6 +54,7 @@ pub struct Governor {
     /// How many threads paid for the last window at once, at least one.
     parallelism: f64,
     records: HashMap<u16, Record>,
+    arrears: Arrears,
     ledger: Ledger,
     stragglers: Stragglers,
     watchpoints_prepared: Option<JoinHandle<Option<OwnedFd>>>,
@@ -96,6 +98,7 @@ impl Governor {
             next_window: u64::MAX,
             parallelism: 1.0,
             records: HashMap::new(),
+            arrears: Arrears::default(),
             ledger: Ledger::default(),
             stragglers: Stragglers::default(),
             watchpoints_prepared: None,
@@ -105,6 +108,8 @@ impl Governor {
     /// Notes when the probes went live.
     pub fn start(&mut self, started: u64) {
         self.ledger.trace_started = started;
+        self.arrears
+            .update(started, self.budget, std::iter::empty());
     }
 
     /// When [`Self::advance`] is next due.
@@ -140,7 +145,7 @@ impl Governor {
     pub fn advance(&mut self, probes: &mut Probes) -> Result<()> {
         let alarm = probes.kernel.shared().control.alarm.get();
         if alarm != 0 {
-            self.demote(probes, alarm - 1)?;
+            self.answer_alarm(probes, alarm - 1)?;
         }
         match self.phase {
             Phase::Open { until } if now() >= until => self.close_window(probes)?,
@@ -175,7 +180,7 @@ impl Governor {
         (cost / (self.budget * (1.0 - STEADY_PART))) as u64
     }
 
-    fn demote(&mut self, probes: &mut Probes, lasted: u64) -> Result<()> {
+    fn answer_alarm(&mut self, probes: &mut Probes, lasted: u64) -> Result<()> {
         let shared = probes.kernel.shared();
         let blamed = collect(probes.sites(), &shared.blame);
         let suspects = blamed.iter().map(|&(site, blame)| Suspect {
@@ -189,41 +194,80 @@ impl Governor {
         let mut hot = culprits(suspects.collect(), lasted);
         hot.retain(|function| *function != LOADER && !probes.sampled.contains(function));
         if !hot.is_empty() {
-            log::info!("over budget: sampling {} more functions", hot.len());
-            self.ledger.cut(probes);
-            for &function in &hot {
-                let patience = self
-                    .records
-                    .get(&function)
-                    .map_or(PATIENCE, |it| it.patience.saturating_mul(2));
-                self.records.insert(
-                    function,
-                    Record {
-                        quiet_windows: 0,
-                        patience,
-                    },
-                );
-            }
-            probes.sampled.extend(hot);
-            probes.open_gates();
-            // The old links stay for the calls that are under way.
-            self.links.merge(probes.relink()?);
-            if !self.is_in_window() {
-                self.phase = Phase::Draining {
-                    since: now(),
-                    look_at: 0,
-                    cost: 0,
-                };
-            }
-            let first_window = now() + fastrand::u64(..=self.time_to_pay(WINDOW_NS as f64) / 2);
-            self.next_window = self.next_window.min(first_window);
-            self.watchpoints_prepared
-                .get_or_insert_with(|| thread::spawn(|| prepare_watchpoints().ok()));
+            self.demote(probes, hot)?;
         }
         let control = &probes.kernel.shared().control;
         control.epoch.set(control.epoch.get() + 1);
         control.alarm.set(0);
         Ok(())
+    }
+
+    /// Samples the `hot` functions. If alarms have cost too much, all others rest until a window
+    /// finds them quiet.
+    fn demote(&mut self, probes: &mut Probes, hot: BTreeSet<u16>) -> Result<()> {
+        log::info!("over budget: sampling {} more functions", hot.len());
+        self.ledger.cut(probes);
+        for &function in &hot {
+            let patience = self
+                .records
+                .get(&function)
+                .map_or(PATIENCE, |it| it.patience.saturating_mul(2));
+            self.records.insert(
+                function,
+                Record {
+                    quiet_windows: 0,
+                    patience,
+                },
+            );
+        }
+        probes.sampled.extend(hot);
+        let rest = self
+            .arrears
+            .update(self.ledger.began(), self.budget, self.ledger.probe_times());
+        if rest.is_some() {
+            self.sample_the_others(probes);
+        }
+        probes.open_gates();
+        // The old links stay for the calls that are under way.
+        self.links.merge(probes.relink()?);
+        if !self.is_in_window() {
+            self.phase = Phase::Draining {
+                since: now(),
+                look_at: 0,
+                cost: 0,
+            };
+        }
+        if self.next_window == u64::MAX {
+            self.next_window = now() + fastrand::u64(..=self.time_to_pay(WINDOW_NS as f64) / 2);
+        }
+        self.next_window = self
+            .next_window
+            .max(now().saturating_add(rest.unwrap_or(0)));
+        self.watchpoints_prepared
+            .get_or_insert_with(|| thread::spawn(|| prepare_watchpoints().ok()));
+        Ok(())
+    }
+
+    /// Samples every function that is not sampled yet, until its first quiet window.
+    fn sample_the_others(&mut self, probes: &mut Probes) {
+        let users = probes.sites().flat_map(|site| &site.users).copied();
+        let others =
+            BTreeSet::from_iter(users.filter(|it| *it != LOADER && !probes.sampled.contains(it)));
+        log::info!("too many alarms: resting {} more functions", others.len());
+        for &function in &others {
+            let patience = self
+                .records
+                .get(&function)
+                .map_or(PATIENCE, |it| it.patience);
+            self.records.insert(
+                function,
+                Record {
+                    quiet_windows: patience - 1,
+                    patience,
+                },
+            );
+        }
+        probes.sampled.extend(others);
     }
 
     fn open_window(&mut self, probes: &mut Probes) -> Result<()> {

@@ -66,6 +66,14 @@ impl Ledger {
         self.start.time
     }
 
+    /// Each live thread's time in probes when the period began.
+    pub fn probe_times(&self) -> impl Iterator<Item = (u32, u64)> {
+        self.start
+            .threads
+            .iter()
+            .map(|(&tid, usage)| (tid, usage.probe_time))
+    }
+
     pub fn thread_ended(&mut self, tid: u32, usage: Usage) {
         if usage.window_cpu_time > 0 {
             self.ended.insert(tid, usage);

@@ -4,6 +4,7 @@
 //! off. The kernel side charges every hit and raises an alarm; this side then moves the functions
 //! to blame into windows, and back once they have cooled.
 
+mod arrears;
 mod blame;
 mod governor;
 mod ledger;
