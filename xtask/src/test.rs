@@ -13,6 +13,21 @@ pub const EMULATED_PMU: &str = "counters::emulated_pmu::";
 /// The kernel tests that need a CPU's counters of misses.
 pub const REAL_PMU: &str = "counters::real_pmu::";
 
+/// The kernel test that needs `uprobe_multi`, and why.
+pub const MANY_HOT: (&str, &str) = (
+    "budget::the_budget_holds_when_many",
+    "a known limit: before Linux 6.10, probes come off too slowly for that",
+);
+
+/// Whether tracer needs a link for each probe on this release of the kernel.
+pub fn links_each_probe(release: &str) -> bool {
+    let numbers = release
+        .split(['.', '-'])
+        .take(2)
+        .map_while(|it| it.parse().ok());
+    Vec::<u32>::from_iter(numbers) < vec![6, 10]
+}
+
 /// Runs the tests whose names contain `filter`.
 pub fn run(filter: Option<&str>) -> Result<()> {
     install::packages(install::TESTS)?;
@@ -27,6 +42,9 @@ pub fn run(filter: Option<&str>) -> Result<()> {
     let mut skipped = vec![(EMULATED_PMU, "they run in the arm64 guests")];
     if !counts_cache_misses() {
         skipped.push((REAL_PMU, "this machine has no hardware counters"));
+    }
+    if links_each_probe(&fs::read_to_string("/proc/sys/kernel/osrelease")?) {
+        skipped.push(MANY_HOT);
     }
     for (tests, reason) in &skipped {
         eprintln!("xtask: skipped {tests}*: {reason}");

@@ -1,7 +1,7 @@
 //! Puts probes on one process, and takes them off.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     ffi::{CStr, CString},
     fs, io,
     os::{fd::OwnedFd, unix::ffi::OsStringExt},
@@ -25,7 +25,23 @@ const CLOSERS: usize = 64;
 
 /// Probes that are on. They come off when this is dropped, or when tracer ends in any way.
 #[derive(Debug, Default)]
-pub struct Links(Vec<OwnedFd>);
+pub struct Links(Vec<Link>);
+
+#[derive(Debug)]
+struct Link {
+    descriptor: OwnedFd,
+    /// The index of its site, on a kernel that needs a link for each probe.
+    site: Option<u32>,
+}
+
+impl From<OwnedFd> for Link {
+    fn from(descriptor: OwnedFd) -> Self {
+        Self {
+            descriptor,
+            site: None,
+        }
+    }
+}
 
 impl Links {
     /// Attaches sites in one process.
@@ -93,7 +109,7 @@ impl Links {
         }
         if kernel.multi_links {
             self.0
-                .push(sys::link_uprobes(program, path, pid, probes, on_return)?);
+                .push(sys::link_uprobes(program, path, pid, probes, on_return)?.into());
             return Ok(());
         }
         let type_ = fs::read_to_string("/sys/bus/event_source/devices/uprobe/type")?;
@@ -108,9 +124,22 @@ impl Links {
             attributes.__bindgen_anon_4.probe_offset = offset;
             // The program runs for every thread that shares this one's memory.
             let event = sys::open_event(attributes, Scope::Thread(pid))?;
-            self.0.push(sys::link_event(program, event, cookie)?);
+            self.0.push(Link {
+                descriptor: sys::link_event(program, event, cookie)?,
+                site: Some(bytemuck::cast::<_, Cookie>(cookie).site & !Cookie::RETURN),
+            });
         }
         Ok(())
+    }
+
+    /// Takes out the links that hold one of the `wanted` sites alone, and strikes those sites out.
+    pub fn take_own(&mut self, wanted: &mut BTreeSet<u32>) -> Self {
+        let is_own = |link: &mut Link| link.site.is_some_and(|it| wanted.contains(&it));
+        let own = Vec::from_iter(self.0.extract_if(.., is_own));
+        for site in own.iter().filter_map(|link| link.site) {
+            wanted.remove(&site);
+        }
+        Self(own)
     }
 
     /// Takes over other links.
@@ -121,7 +150,7 @@ impl Links {
 
 impl FromIterator<OwnedFd> for Links {
     fn from_iter<T: IntoIterator<Item = OwnedFd>>(links: T) -> Self {
-        Self(links.into_iter().collect())
+        Self(links.into_iter().map(Link::from).collect())
     }
 }
 
@@ -145,7 +174,8 @@ pub struct Closer(Vec<JoinHandle<()>>);
 
 impl Closer {
     /// Takes the probes off.
-    pub fn close(&mut self, Links(mut links): Links) {
+    pub fn close(&mut self, Links(links): Links) {
+        let mut links = Vec::from_iter(links.into_iter().map(|it| it.descriptor));
         self.0.retain(|thread| !thread.is_finished());
         let each = links.len().div_ceil(CLOSERS);
         let mut parcels = Vec::new();

@@ -207,9 +207,27 @@ impl Probes {
 
     /// Attaches the steady sites anew, and returns the links that they replace.
     pub fn relink(&mut self) -> Result<Links> {
+        self.link_steady(|_, _| Links::default())
+    }
+
+    /// Likewise, but a site that has a link to itself keeps it. Kernels with such links close one at
+    /// a time, and a hot probe must not queue behind all the others.
+    pub fn adjust_links(&mut self) -> Result<Links> {
+        self.link_steady(Links::take_own)
+    }
+
+    fn link_steady(&mut self, keep: fn(&mut Links, &mut BTreeSet<u32>) -> Links) -> Result<Links> {
         let mut old = Links::default();
         for member in self.members.values_mut() {
-            let new = attach(&self.kernel, member, |site| is_steady(&self.sampled, site))?;
+            let steady = member
+                .sites
+                .iter()
+                .filter(|site| is_steady(&self.sampled, site));
+            let mut wanted = steady.map(|site| site.index).collect();
+            let mut new = keep(&mut member.steady, &mut wanted);
+            new.merge(attach(&self.kernel, member, |site| {
+                wanted.contains(&site.index)
+            })?);
             old.merge(std::mem::replace(&mut member.steady, new));
         }
         if !self.sampled.contains(&SWITCHES) {

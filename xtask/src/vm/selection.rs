@@ -5,7 +5,7 @@ use testkit::{Fixture, Workshop};
 
 use super::qemu::Guest;
 use crate::cross::Architecture::{self, Aarch64, X86_64};
-use crate::test::{EMULATED_PMU, REAL_PMU};
+use crate::test::{EMULATED_PMU, MANY_HOT, REAL_PMU, links_each_probe};
 
 /// The tests that depend most on the kernel and the architecture, by the start of their names.
 const CHOSEN: &[&str] = &[
@@ -58,6 +58,7 @@ pub fn reason_to_skip(guest: &Guest, test: &str) -> Option<&'static str> {
     });
     match impossible {
         Some((_, _, why)) => Some(why),
+        None if test.starts_with(MANY_HOT.0) && links_each_probe(guest.series) => Some(MANY_HOT.1),
         None if CHOSEN.iter().any(|it| test.starts_with(it)) => None,
         None => Some("left to the host, for time or for the programs that they need"),
     }

@@ -229,7 +229,7 @@ impl Governor {
         }
         probes.open_gates();
         // The old links stay for the calls that are under way.
-        self.links.merge(probes.relink()?);
+        self.links.merge(probes.adjust_links()?);
         if !self.is_in_window() {
             self.phase = Phase::Draining {
                 since: now(),
@@ -341,7 +341,7 @@ impl Governor {
                 cooled.len()
             );
             probes.sampled.retain(|function| !cooled.contains(function));
-            self.links.merge(probes.relink()?);
+            self.links.merge(probes.adjust_links()?);
             probes.open_gates();
         }
         if probes.sampled.is_empty() {
