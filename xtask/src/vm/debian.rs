@@ -1,13 +1,27 @@
 //! Fetches packages from this machine's apt sources and unpacks them, without installing any.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::{fmt, fs};
 
 use anyhow::{Context, Result};
 
 use crate::cross::Architecture;
 use crate::shell::{self, Run};
+
+/// A package that this machine's sources do not offer.
+#[derive(Debug)]
+pub struct Unavailable(String);
+
+impl fmt::Display for Unavailable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "apt's sources have no {}; add Debian 12's bookworm and bookworm-security",
+            self.0
+        )
+    }
+}
 
 /// apt's view of one architecture, with lists of its own.
 pub struct Archive {
@@ -54,12 +68,8 @@ impl Archive {
         let mut download = self.apt("apt-get");
         download.args(["-qq", "download"]).current_dir(&downloads);
         for pattern in patterns {
-            download.arg(newest(pattern, &known).with_context(|| {
-                format!(
-                    "apt's sources have no {pattern} for {}; add those of Debian 12 and its updates",
-                    self.architecture
-                )
-            })?);
+            download
+                .arg(newest(pattern, &known).with_context(|| Unavailable(pattern.to_string()))?);
         }
         download.run()?;
         unpack_all(downloads.path(), folder)

@@ -16,6 +16,7 @@ use anyhow::{Result, ensure};
 use crate::cross::Architecture::{Aarch64, X86_64};
 use crate::shell::{self, Run};
 use crate::{artifact, install};
+use debian::Unavailable;
 use image::Image;
 use qemu::{Guest, Qemu};
 
@@ -63,8 +64,14 @@ pub fn run(filter: Option<&str>, only: Option<&str>) -> Result<()> {
             if chosen.is_empty() {
                 continue;
             }
+            match guest.kernel() {
+                Err(error) if only.is_none() && error.is::<Unavailable>() => {
+                    eprintln!("xtask: {}: skipped all other tests: {error}", guest.name());
+                    continue;
+                }
+                kernel => kernel?,
+            };
             let qemu = Qemu::fetch()?;
-            guest.kernel()?;
             let files = tempfile::NamedTempFile::new_in(shell::scratch("vm"))?;
             Image::build(guest.architecture)?.write(&chosen, files.as_file())?;
             running.push(scope.spawn(move || {
