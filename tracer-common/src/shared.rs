@@ -151,6 +151,8 @@ impl Filter {
 pub struct Shared {
     /// The tag of each frame. Whoever swaps one away from a slot's value owns that frame.
     pub tags: [[Word; WAYS]; BUCKETS],
+    /// For each bucket, when its latest call that a watchpoint follows began.
+    pub watched: [Word; BUCKETS],
     /// Nanoseconds that each site cost threads and CPUs that were near their limit.
     pub blame: [Word; MAX_SITES],
     /// Nanoseconds that each site cost while any function was sampled.

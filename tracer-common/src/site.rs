@@ -63,8 +63,10 @@ bits! {
         HAND_OVER = 2,
         /// They go on where no probe can follow.
         UNFOLLOWED = 4,
-        /// The next arrival at this slot continues a call, and opens none.
+        /// The next arrival at this slot continues a call of [`Side::repeats`], and opens none.
         REPEAT = 8,
+        /// The next arrival at this slot has been counted already.
+        COUNTED = 16,
     }
 }
 
@@ -128,8 +130,8 @@ pub struct Side {
     pub arrive: Arrive,
     /// Done second.
     pub leave: Leave,
-    /// Unused.
-    pub padding: [u8; 2],
+    /// For [`Leave::REPEAT`], the function.
+    pub repeats: u16,
 }
 
 /// One probed instruction, with every role that it has.

@@ -63,8 +63,11 @@ pub struct Thread {
     pub last_generation: u32,
     /// The address at which that link ran, with a mark of the function for a return probe.
     pub last_address: u64,
-    /// The tag of the slot at which the next arrival continues a call.
+    /// The slot and the function whose next arrival continues a call, as a tag. The probes may come
+    /// off before that arrival, so this can stand for long.
     pub repeat: u64,
+    /// The tag of the slot whose next arrival has been counted already. So can this.
+    pub counted: u64,
     /// When it last switched fibers.
     pub fiber_switched_at: u64,
     /// When it was last found on or off a CPU without the scheduler's tracepoint having said so.
@@ -75,8 +78,8 @@ pub struct Thread {
     pub inherited: ProcessFlags,
     /// The function of its innermost open call, or zero. That call may have left unseen.
     pub innermost: u16,
-    /// Unused.
-    pub padding: u16,
+    /// The low bits of the generation of the link that set `counted`.
+    pub counted_in: u16,
     /// That call's tag.
     pub innermost_tag: u64,
     /// That call's slot.

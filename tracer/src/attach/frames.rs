@@ -3,7 +3,7 @@
 use std::{io, os::fd::OwnedFd};
 
 use perf_event_open_sys::bindings::HW_BREAKPOINT_RW;
-use tracer_common::{Frame, Tag, WatchCookie, Word};
+use tracer_common::{Frame, Tag, WAYS, WatchCookie, Word};
 
 use super::{
     counters,
@@ -80,7 +80,9 @@ impl Kernel {
             frame: call.index,
             began: call.frame.start.wall_time as u32,
         };
-        sys::link_event(self.program("on_watchpoint"), event, bytemuck::cast(cookie))
+        let link = sys::link_event(self.program("on_watchpoint"), event, bytemuck::cast(cookie))?;
+        self.shared().watched[call.index as usize / WAYS].set(call.frame.start.wall_time);
+        Ok(link)
     }
 }
 

@@ -20,16 +20,16 @@ const CALLS: usize = 15;
 const ITERATIONS: u64 = 2_000_000;
 const FUNCTION: u16 = 0;
 
-/// What tracing the loop showed. Each pair is of the median call: as traced, and as known.
+/// What tracing the loop showed. Each pair is of one call: as traced, and as known.
 #[derive(Debug)]
 pub struct Rehearsal {
     /// The calibrated nanoseconds of each [`HitKind`].
     pub hit_times: [u64; HitKind::COUNT],
     /// Whether return probes were among those that ran.
     pub return_probes: bool,
-    /// Its wall time, beside the clock's.
+    /// The wall time of the fastest, which nothing held up, beside the clock's.
     pub time: (u64, u64),
-    /// Its instructions, if they were counted.
+    /// The instructions of the median one, if they were counted.
     pub instructions: Option<(u64, u64)>,
 }
 
@@ -87,7 +87,9 @@ pub fn rehearse() -> Result<Rehearsal> {
                 .filter_map(|it| it.value(BUILT_IN.len() + counter)),
         )
     });
-    let time = median(samples.iter().map(Sample::wall_time)).zip(median(clocked));
+    samples.sort_by_key(|it| it.began);
+    let times = samples.iter().map(Sample::wall_time).zip(clocked);
+    let time = times.min_by_key(|(_, clocked)| *clocked);
     Ok(Rehearsal {
         hit_times: calibration.hit_times(),
         return_probes: policy.return_probes,

@@ -97,7 +97,7 @@ impl<'a> Planner<'a> {
             plan.typical_cost = plan.typical_cost.max(part.typical_cost);
             plan.probes.extend(part.probes);
         }
-        plan.probes.extend(repeating(repeats));
+        plan.probes.extend(probes_at(repeats, Role::Repeat));
         Ok(plan)
     }
 
@@ -128,7 +128,7 @@ impl<'a> Planner<'a> {
                 repeats.extend(Exits::of(&body).for_jump(edge)?);
             }
         }
-        probes.extend(repeating(repeats));
+        probes.extend(probes_at(repeats, Role::Counted));
         Ok(probes)
     }
 
@@ -145,7 +145,7 @@ impl<'a> Planner<'a> {
             body.tail_calls.iter().filter(is_counted),
             body.calls.iter().filter(is_counted),
         )?;
-        Ok(repeating(repeats).collect())
+        Ok(probes_at(repeats, Role::Counted).collect())
     }
 
     /// What the function at `address` calls, and what it jumps to.
@@ -289,7 +289,10 @@ impl<'a> Planner<'a> {
                 return Err(Refusal::TooLarge);
             }
             plan.probes.push(arrival);
-            plan.probes.extend(ways_out.probes);
+            // Only the function's own entry could take a loop for a new call.
+            let is_needed = |probe: &Probe| done == 0 || probe.role != Role::Repeat;
+            plan.probes
+                .extend(ways_out.probes.into_iter().filter(is_needed));
             done += 1;
         }
         Ok(plan)
@@ -302,10 +305,7 @@ impl<'a> Planner<'a> {
             probes: Vec::new(),
             targets: Vec::new(),
         };
-        let mut add = |role, cut: Vec<Position>| {
-            ways.probes
-                .extend(cut.into_iter().map(|at| Probe { role, at }));
-        };
+        let mut add = |role, cut| ways.probes.extend(probes_at(cut, role));
         for index in body.returns() {
             add(Role::Exit, exits.for_return(index)?);
         }
@@ -369,8 +369,7 @@ impl<'a> Planner<'a> {
     }
 }
 
-fn repeating(sites: Vec<Position>) -> impl Iterator<Item = Probe> {
-    let role = Role::Repeat;
+fn probes_at(sites: Vec<Position>, role: Role) -> impl Iterator<Item = Probe> {
     sites.into_iter().map(move |at| Probe { role, at })
 }
 

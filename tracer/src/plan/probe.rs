@@ -149,6 +149,8 @@ pub enum Role {
     Arrival,
     /// A jump or call to an entry of the same function, which begins no new call.
     Repeat,
+    /// A jump or call to a counted function, on behalf of a call that has been counted.
+    Counted,
     /// The function calls another, which the operand finds.
     Phase(Operand),
     /// That one has returned.
@@ -171,7 +173,7 @@ impl fmt::Display for Role {
             Self::TailCallAndReturn => "tail+return",
             Self::Unfollowed => "unfollowed",
             Self::Arrival => "tail target",
-            Self::Repeat => "same call",
+            Self::Repeat | Self::Counted => "same call",
             Self::Phase(_) => "callee",
             Self::PhaseEnd => "callee done",
             Self::Count(_) => "count",
@@ -210,6 +212,7 @@ impl Probe {
             Role::TailCallAndReturn => (Arrive(0), Leave::HAND_OVER, SiteFlags::RETURNS_SLOT),
             Role::Unfollowed => (Arrive(0), Leave::UNFOLLOWED, SiteFlags(0)),
             Role::Repeat => (Arrive(0), Leave::REPEAT, SiteFlags(0)),
+            Role::Counted => (Arrive(0), Leave::COUNTED, SiteFlags(0)),
             Role::Phase(callee) => {
                 (site.function, site.callee, site.phase_at) = (function, callee, self.at.step);
                 (Arrive(0), Leave(0), SiteFlags::BEGINS_PHASE)
@@ -242,6 +245,9 @@ impl Probe {
             }
             if leave != Leave(0) {
                 (side.leave, side.leave_at) = (side.leave | leave, self.at.step);
+            }
+            if leave.has(Leave::REPEAT) {
+                side.repeats = function;
             }
         }
     }

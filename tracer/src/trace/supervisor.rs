@@ -359,6 +359,11 @@ impl Supervisor {
 /// Without `CAP_SYS_NICE` windows may close late, which the budget then pays off.
 fn hurry() {
     let lowest_real_time = libc::sched_param { sched_priority: 1 };
-    // SAFETY: the call only reads the parameter.
-    unsafe { libc::sched_setscheduler(0, libc::SCHED_FIFO, &raw const lowest_real_time) };
+    // SAFETY: the calls only read their arguments.
+    unsafe {
+        // A real-time priority that the user gave is at least as high.
+        if ![libc::SCHED_FIFO, libc::SCHED_RR].contains(&libc::sched_getscheduler(0)) {
+            libc::sched_setscheduler(0, libc::SCHED_FIFO, &raw const lowest_real_time);
+        }
+    }
 }

@@ -1,26 +1,16 @@
 //! The overhead budget: which calls it keeps, and what it says of the others.
 
-use std::process::Command;
-
 use anyhow::Result;
-use testkit::{Facts, Report, Target, Tracer};
+use rustix::thread::{CpuSet, sched_getcpu, sched_setaffinity};
+use testkit::{Facts, Report, Target};
 
-use crate::support::{Fates, TRACER, Trace, assert_fates, start};
+use crate::support::{Fates, Trace, assert_fates, attach_with_budget, start};
 
 /// Traces one request after another with the default budget, and returns the last one's facts.
 fn budgeted(requests: &[&str], functions: &[&str]) -> Result<(Facts, Report)> {
     let mut target: Target = start("hot.c")?;
-    let tracer = Tracer::spawn(
-        Command::new(TRACER)
-            .args([
-                "attach",
-                "--format",
-                "json",
-                "--pid",
-                &target.pid().to_string(),
-            ])
-            .args(functions.iter().flat_map(|name| ["--func", name])),
-    )?;
+    let args = Vec::from_iter(functions.iter().flat_map(|name| ["--func", name]));
+    let tracer = attach_with_budget(&target, &args)?;
     let mut facts: Vec<_> = requests
         .iter()
         .map(|it| target.work(it))
@@ -49,6 +39,23 @@ fn a_cold_function_keeps_every_call_beside_a_hot_one() -> Result<()> {
     assert!(bounds.contains(&calls), "{calls} calls: {hot:#?}");
     assert_within_budget(&report);
     Ok(())
+}
+
+#[test]
+#[ignore = "needs root: run cargo xtask test"]
+fn probes_that_come_off_in_a_loop_change_no_fate() -> Result<()> {
+    // On one CPU, tracer interrupts the target anywhere. A wide budget gives many windows.
+    let mut cpu = CpuSet::new();
+    cpu.set(sched_getcpu());
+    sched_setaffinity(None, &cpu)?;
+    let mut target = start("hot.c")?;
+    let args = ["-f", "goes_round", "-f", "cold", "--max-overhead", "30%"];
+    let tracer = attach_with_budget(&target, &args)?;
+    let facts = target.work("round_and_round 2000")?;
+    let report = tracer.stop()?.report()?;
+    let row = report.function("goes_round")?;
+    assert!(row.sampling.is_some() && row.calls.unwound == 0, "{row:#?}");
+    assert_fates(&report, "cold", Fates::measured(facts.get("cold_calls")?))
 }
 
 #[test]

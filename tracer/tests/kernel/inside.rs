@@ -5,7 +5,7 @@ use std::process::Command;
 use anyhow::Result;
 use testkit::{Breakdown, CephLab, Fixture, Target, Tracer, run};
 
-use crate::support::{TRACER, Trace, assert_values, attach_command, start};
+use crate::support::{TRACER, Trace, assert_values, attach_command, attach_with_budget, start};
 
 fn calls(breakdown: &Option<Breakdown>, name: &str) -> Option<f64> {
     breakdown
@@ -122,21 +122,12 @@ fn allocations_count_once_in_each_allocator() -> Result<()> {
 #[ignore = "needs root: run cargo xtask test"]
 fn counts_stay_exact_while_the_budget_samples() -> Result<()> {
     let mut target = start("phases.cpp")?;
-    let mut command = Command::new(TRACER);
-    let tracer = Tracer::spawn(
-        command
-            .args([
-                "attach",
-                "--format",
-                "json",
-                "-f",
-                "allocates",
-                "--allocs",
-                "-p",
-            ])
-            .arg(target.pid().to_string()),
+    // A wide budget gives many windows.
+    let tracer = attach_with_budget(
+        &target,
+        &["-f", "allocates", "--allocs", "--max-overhead", "30%"],
     )?;
-    target.work("allocates 10000000")?;
+    target.work("allocates_in_fits 3000")?;
     let report = tracer.stop()?.report()?;
     let row = report.function("allocates")?;
     let allocations = row.metric("allocations")?;

@@ -302,3 +302,16 @@ pub fn has_links(tracer: &Tracer, pid: u32) -> Result<bool> {
         .filter_map(|entry| std::fs::read_to_string(entry.path()).ok());
     Ok(texts.any(|text| text.contains(&format!("\nPid:\t{pid}\n"))) && is_at_rest(tracer)?)
 }
+
+/// Attaches as a user does, under the overhead budget, for a JSON report.
+pub fn attach_with_budget(target: &Target, args: &[&str]) -> Result<Tracer> {
+    let mut command = Command::new(TRACER);
+    command.args([
+        "attach",
+        "--format",
+        "json",
+        "--pid",
+        &target.pid().to_string(),
+    ]);
+    Tracer::spawn(command.args(args))
+}

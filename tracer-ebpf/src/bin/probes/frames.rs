@@ -130,6 +130,13 @@ impl Hit {
         self.find(tag, |place| place.tag() == tag)
     }
 
+    /// Whether a watchpoint on this thread follows a call, and so will tell how it ends.
+    #[inline(always)]
+    pub fn is_watched(&self, place: Place, frame: &Frame) -> bool {
+        let watched = &self.shared.watched[place.index as usize / WAYS % BUCKETS];
+        watched.get() == frame.start.wall_time && frame.thread == self.thread.born
+    }
+
     /// Claims a free place for a frame with this tag.
     #[inline(always)]
     pub fn claim_free(&mut self, tag: u64) -> Option<Place> {

@@ -64,6 +64,12 @@ impl Slot {
     }
 }
 
+/// Narrows a slot's tag to one function.
+#[inline(always)]
+fn own_tag(slot: u64, function: u16) -> u64 {
+    slot ^ (u64::from(function) + 1) << 1
+}
+
 /// The calls at one slot that a site acts on. Both tags lie in one bucket.
 #[derive(Clone, Copy)]
 struct Selection {
@@ -81,7 +87,7 @@ impl Selection {
             slot,
             shared: if shared { slot } else { Tag::NONE },
             own: if own {
-                slot ^ (u64::from(site.function) + 1) << 1
+                own_tag(slot, site.function)
             } else {
                 Tag::NONE
             },
@@ -179,24 +185,25 @@ impl Hit {
         }
         let slot = Slot::at(registers, site, &side.arrive_at);
         let tag = slot.tag(self);
-        let repeats = self.thread.repeat == tag;
+        let repeats = self.thread.repeat == own_tag(tag, site.function);
         if repeats {
             self.thread.repeat = 0;
         }
-        if !repeats && side.arrive.has(Arrive::COUNT) {
-            self.count(registers, site);
+        if side.arrive.has(Arrive::COUNT) {
+            self.count(registers, site, tag);
         }
         let closed = site.flags.has(SiteFlags::RETURNS_OWN);
         let earlier = Selection::new(tag, site, side.arrive.has(Arrive::BARRIER), closed);
 
         // The slot is being used anew, so its calls have left unseen unless they handed over.
+        // One that a watchpoint follows may have lost the probe that would say so.
         let mut continues = repeats;
         for place in earlier.places(self.shared) {
             let Some(tag) = earlier.tag_in(place) else {
                 continue;
             };
             let Some(frame) = place.frame() else { continue };
-            if frame.handed_over != 0 {
+            if frame.handed_over != 0 || self.is_watched(place, frame) {
                 frame.handed_over = 0;
                 continues |= frame.function == site.function;
             } else if place.claim(tag) {
@@ -259,6 +266,7 @@ impl Hit {
             (frame.function, frame.period) = (site.function, period);
             (frame.entry, frame.skipped) = (site.kind, side.arrive_at.skipped);
             frame.is_phase = 0;
+            self.forget_stale_count();
             self.nest(frame, tag);
             self.start(frame);
         }
@@ -311,7 +319,10 @@ impl Hit {
             return;
         }
         if leave.has(Leave::REPEAT) {
-            self.thread.repeat = calls.slot;
+            self.thread.repeat = own_tag(calls.slot, side.repeats);
+        }
+        if leave.has(Leave::COUNTED) {
+            self.skip_next_count(calls.slot);
         }
         if leave.has(Leave::HAND_OVER) {
             for place in calls.places(self.shared) {

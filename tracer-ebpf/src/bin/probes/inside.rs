@@ -19,8 +19,34 @@ impl Hit {
     }
 
     #[inline(always)]
-    pub fn count(&mut self, registers: Registers, site: &Site) {
-        if !self.looks_inside || config!(counters) == config!(events) {
+    fn has_tallies(&self) -> bool {
+        self.looks_inside && config!(counters) != config!(events)
+    }
+
+    /// Keeps the next arrival at a slot out of the tallies.
+    #[inline(always)]
+    pub fn skip_next_count(&mut self, slot: u64) {
+        if self.has_tallies() {
+            self.thread.counted = slot;
+            self.thread.counted_in = self.thread.last_generation as u16;
+        }
+    }
+
+    /// A call that begins under other links must not pay for an arrival that no probe saw.
+    #[inline(always)]
+    pub fn forget_stale_count(&mut self) {
+        if self.has_tallies() && self.thread.counted_in != self.thread.last_generation as u16 {
+            self.thread.counted = 0;
+        }
+    }
+
+    #[inline(always)]
+    pub fn count(&mut self, registers: Registers, site: &Site, slot: u64) {
+        if !self.has_tallies() {
+            return;
+        }
+        if self.thread.counted == slot {
+            self.thread.counted = 0;
             return;
         }
         let [each, times] = &site.size;
