@@ -10,7 +10,7 @@ use tracer_common::{MAX_SITES, Site, SiteFlags};
 
 use super::kernel::Kernel;
 use crate::{
-    plan::{Probe, knows_goroutine},
+    plan::{GoroutineRegister, Probe},
     resolve::{Image, Object, ObjectId},
 };
 
@@ -42,10 +42,11 @@ impl SiteTable {
         probes: impl IntoIterator<Item = (u16, &'a Probe)>,
     ) -> Result<Vec<Placed>> {
         let mut merged = BTreeMap::<u64, (Site, Vec<u16>)>::new();
+        let mut goroutine = GoroutineRegister::default();
         for (function, probe) in probes {
             let (site, users) = merged.entry(probe.at.address).or_default();
             probe.add_to(site, function);
-            if knows_goroutine(image, probe.at.address) {
+            if goroutine.holds(image, probe.at.address) {
                 site.flags |= SiteFlags::GO;
             }
             if users.last() != Some(&function) {

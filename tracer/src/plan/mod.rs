@@ -24,7 +24,7 @@ pub use access::{Listing, Operand, Stall};
 pub use arch::{describe, plt_slot};
 pub use body::Refusal;
 pub use code::Code;
-pub use goroutine::knows_goroutine;
+pub use goroutine::GoroutineRegister;
 pub use planner::{Plan, Planner};
 pub use policy::Policy;
 pub use probe::{Position, Probe, Role, Tally, Why};

@@ -13,7 +13,7 @@ use super::{
     code::Code,
     entry,
     exit::Exits,
-    goroutine::knows_goroutine,
+    goroutine::GoroutineRegister,
     inside,
     instruction::{Flow, Relative},
     policy::Policy,
@@ -54,6 +54,7 @@ struct WaysOut {
 pub struct Planner<'a> {
     bodies: Bodies<'a>,
     closure: Closure,
+    goroutine: GoroutineRegister,
     policy: Policy,
     arrivals: FxHashMap<u64, Result<Position, Refusal>>,
 }
@@ -72,6 +73,7 @@ impl<'a> Planner<'a> {
         Self {
             bodies,
             closure: Closure::default(),
+            goroutine: GoroutineRegister::default(),
             policy,
             arrivals: FxHashMap::default(),
         }
@@ -354,7 +356,7 @@ impl<'a> Planner<'a> {
     /// and at each of its ways out.
     fn can_follow(&mut self, from: u64, address: u64) -> bool {
         let code = self.bodies.code;
-        knows_goroutine(code, from) == knows_goroutine(code, address)
+        self.goroutine.holds(code, from) == self.goroutine.holds(code, address)
             && self.arrival(address).is_ok()
             && self.bodies.at(address).is_ok_and(|body| {
                 let mut exits = Exits::of(&body);

@@ -5,7 +5,7 @@
 use proptest::{prelude::*, test_runner::RngSeed};
 use tracer_common::HitKind;
 
-use super::{Code, Plan, Planner, Policy, Refusal, Role, arch, knows_goroutine};
+use super::{Code, GoroutineRegister, Plan, Planner, Policy, Refusal, Role, arch};
 use crate::resolve::{Entry, EntryKind, Extent, Slot};
 
 const BASE: u64 = 0x1000;
@@ -300,7 +300,11 @@ fn go_code_knows_its_goroutine_unless_it_borrows_r14() {
             is_go: true,
             ..assemble(&[function])
         };
-        assert_eq!(knows_goroutine(&program, BASE), knows, "{function}");
+        assert_eq!(
+            GoroutineRegister::default().holds(&program, BASE),
+            knows,
+            "{function}"
+        );
     }
 }
 

@@ -2,6 +2,8 @@
 //!
 //! The kernel side forgives a thread its excess once the functions to blame are sampled. That is
 //! cheap once, but a target whose functions turn hot in turn would pay it again and again.
+//!
+//! The accounts are brought up to date at each alarm, so a quiet time pays for the alarm after it.
 
 use std::collections::HashMap;
 
@@ -25,6 +27,14 @@ struct Account {
 }
 
 impl Arrears {
+    /// The accounts of a trace whose probes went live then.
+    pub fn since(started: u64) -> Self {
+        Self {
+            updated_at: started,
+            ..Self::default()
+        }
+    }
+
     /// Takes each thread's probe time so far. Returns how long the probes must rest, if one of them is
     /// too far behind.
     pub fn update(

@@ -13,6 +13,7 @@ use super::{
     arrears::Arrears,
     blame::{STEADY_PART, Suspect, culprits},
     ledger::Ledger,
+    patience::Patience,
     stragglers::Stragglers,
 };
 use crate::{
@@ -24,8 +25,6 @@ use crate::{
 const GRACE_NS: u64 = 200_000;
 /// The longest sampling period. The collector keeps a count for each thread of a period.
 const PERIOD_NS: u64 = 10_000_000_000;
-/// The quiet windows after which a function is fully traced again. Each relapse doubles them.
-const PATIENCE: u32 = 6;
 
 /// Where the sampled functions' probes are in their cycle.
 #[derive(Clone, Copy)]
@@ -38,12 +37,6 @@ enum Phase {
     Draining { since: u64, look_at: u64, cost: u64 },
 }
 
-/// How a sampled function has behaved.
-struct Record {
-    quiet_windows: u32,
-    patience: u32,
-}
-
 /// Enforces one budget.
 pub struct Governor {
     budget: f64,
@@ -53,7 +46,7 @@ pub struct Governor {
     next_window: u64,
     /// How many threads paid for the last window at once, at least one.
     parallelism: f64,
-    records: HashMap<u16, Record>,
+    patience: Patience,
     arrears: Arrears,
     ledger: Ledger,
     stragglers: Stragglers,
@@ -97,7 +90,7 @@ impl Governor {
             links: Links::default(),
             next_window: u64::MAX,
             parallelism: 1.0,
-            records: HashMap::new(),
+            patience: Patience::default(),
             arrears: Arrears::default(),
             ledger: Ledger::default(),
             stragglers: Stragglers::default(),
@@ -108,8 +101,7 @@ impl Governor {
     /// Notes when the probes went live.
     pub fn start(&mut self, started: u64) {
         self.ledger.trace_started = started;
-        self.arrears
-            .update(started, self.budget, std::iter::empty());
+        self.arrears = Arrears::since(started);
     }
 
     /// When [`Self::advance`] is next due.
@@ -207,19 +199,7 @@ impl Governor {
     fn demote(&mut self, probes: &mut Probes, hot: BTreeSet<u16>) -> Result<()> {
         log::info!("over budget: sampling {} more functions", hot.len());
         self.ledger.cut(probes);
-        for &function in &hot {
-            let patience = self
-                .records
-                .get(&function)
-                .map_or(PATIENCE, |it| it.patience.saturating_mul(2));
-            self.records.insert(
-                function,
-                Record {
-                    quiet_windows: 0,
-                    patience,
-                },
-            );
-        }
+        hot.iter().for_each(|&it| self.patience.blame(it));
         probes.sampled.extend(hot);
         let rest = self
             .arrears
@@ -254,19 +234,7 @@ impl Governor {
         let others =
             BTreeSet::from_iter(users.filter(|it| *it != LOADER && !probes.sampled.contains(it)));
         log::info!("too many alarms: resting {} more functions", others.len());
-        for &function in &others {
-            let patience = self
-                .records
-                .get(&function)
-                .map_or(PATIENCE, |it| it.patience);
-            self.records.insert(
-                function,
-                Record {
-                    quiet_windows: patience - 1,
-                    patience,
-                },
-            );
-        }
+        others.iter().for_each(|&it| self.patience.excuse(it));
         probes.sampled.extend(others);
     }
 
@@ -320,16 +288,8 @@ impl Governor {
         let quiet = (WINDOW_NS as f64 * self.budget * STEADY_PART) as u64;
         let mut cooled = probes.sampled.clone();
         cooled.retain(|function| {
-            let Some(record) = self.records.get_mut(function) else {
-                return false;
-            };
             let is_quiet = by_function.get(function).is_none_or(|&cost| cost <= quiet);
-            record.quiet_windows = if is_quiet {
-                record.quiet_windows + 1
-            } else {
-                0
-            };
-            record.quiet_windows >= record.patience
+            self.patience.observe(*function, is_quiet)
         });
 
         if !cooled.is_empty() || now() - self.ledger.began() > PERIOD_NS {

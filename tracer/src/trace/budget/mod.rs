@@ -8,6 +8,7 @@ mod arrears;
 mod blame;
 mod governor;
 mod ledger;
+mod patience;
 mod stragglers;
 
 pub use governor::Governor;
