@@ -1,7 +1,7 @@
 //! Gathers the symbols that a pattern matches into source functions.
 
 use std::borrow::Cow;
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use rustc_hash::FxHashSet;
@@ -49,7 +49,7 @@ impl Image {
     fn search(&self, patterns: &[&Pattern]) -> Vec<Vec<Function>> {
         let mut found = vec![Vec::new(); patterns.len()];
         for loaded in &self.loaded {
-            let admits = |pattern: &Pattern| pattern.admits(loaded.object.name());
+            let admits = |pattern: &Pattern| self.looks_in(loaded, pattern);
             let wanted = patterns.iter().copied().filter(|it| admits(it));
             let candidates = Candidates::new(&loaded.object, wanted);
             for (pattern, found) in patterns.iter().zip(&mut found).filter(|it| admits(it.0)) {
@@ -84,9 +84,14 @@ impl Image {
     }
 
     pub(super) fn searched_for(&self, pattern: &Pattern) -> impl Iterator<Item = &Loaded> {
-        self.loaded
-            .iter()
-            .filter(|it| pattern.admits(it.object.name()))
+        self.loaded.iter().filter(|it| self.looks_in(it, pattern))
+    }
+
+    /// An executable that was started through a link also answers to the name that `ps` shows.
+    fn looks_in(&self, loaded: &Loaded, pattern: &Pattern) -> bool {
+        let is_executable = std::ptr::eq(loaded, &self.loaded[0]);
+        let process = self.process.as_ref().filter(|_| is_executable);
+        pattern.admits(loaded.object.name()) || process.is_some_and(|it| pattern.admits(&it.name()))
     }
 
     fn find_in<'a>(
@@ -125,6 +130,7 @@ impl Image {
     ) -> Vec<Function> {
         // Names lie scattered over megabytes, so one pass takes all that is needed from each.
         let (mut wanted, mut mains, mut derived) = (Vec::new(), Vec::new(), Vec::new());
+        let mut unchosen = BTreeSet::new();
         for symbol in symbols {
             let (stem, role) = origin(symbol.name());
             if role != MAIN {
@@ -134,12 +140,16 @@ impl Image {
                 continue;
             }
             wanted.push(stem);
-            if role == MAIN
-                && let Some(address) = self.main_entry(loaded, &symbol)
-            {
-                mains.push((address, symbol.obscurity()));
+            if role != MAIN || self.is_unused_version(loaded, &symbol) {
+                continue;
+            }
+            let address = self.implementation(loaded, &symbol);
+            match address.filter(|&it| self.locate(it).is_some()) {
+                Some(address) => mains.push((address, symbol.obscurity())),
+                None => drop(unchosen.insert(symbol.name())),
             }
         }
+        self.warn_of_unchosen(loaded, unchosen);
         // From here on, every table that is sorted by address is read from end to end.
         mains.sort_unstable_by_key(|&(address, _)| address);
         let (mut families, aliases) = start_families(loaded, &mains);
@@ -153,22 +163,16 @@ impl Image {
             .collect()
     }
 
-    /// Where calls of `symbol` arrive, unless there can be none or they cannot be traced.
-    fn main_entry(&self, loaded: &Loaded, symbol: &Symbol) -> Option<u64> {
-        if self.is_unused_version(loaded, symbol) {
-            return None;
-        }
-        let address = self.implementation(loaded, symbol);
-        let address = address.filter(|&it| self.locate(it).is_some());
-        if address.is_none() && self.process.is_some() {
+    /// Tells of the IFUNCs whose calls arrive at no known place.
+    fn warn_of_unchosen(&self, loaded: &Loaded, names: BTreeSet<&str>) {
+        if self.process.is_some() && !names.is_empty() {
             log::warn!(
-                "{} in {} cannot be traced: the process has not yet chosen its implementation, or \
+                "{} in {} cannot be traced: the process has not yet chosen an implementation, or \
                  has chosen one that is in no file",
-                symbol.name().escape_debug(),
+                Vec::from_iter(names).join(", ").escape_debug(),
                 loaded.object.name()
             );
         }
-        address
     }
 
     /// A function with one entry, whose `symbol` is its name.

@@ -26,6 +26,11 @@ enum Arguments {
     Whole,
 }
 
+/// Whether this is the name of such a function, whose `:` sets off no object.
+pub fn is_type_helper(name: &str) -> bool {
+    TYPE_HELPERS.iter().any(|prefix| name.starts_with(prefix))
+}
+
 impl GoName {
     pub fn parse(text: &str) -> Self {
         let text = text.strip_suffix(".abi0").unwrap_or(text);
@@ -50,7 +55,7 @@ impl GoName {
 
     pub fn matches(&self, symbol: &str) -> bool {
         let name = self.spell(symbol);
-        if TYPE_HELPERS.iter().any(|prefix| symbol.starts_with(prefix)) {
+        if is_type_helper(symbol) {
             return glob_matches(&self.glob, &name);
         }
         let mut depth = 0;

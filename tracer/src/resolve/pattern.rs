@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use super::demangle::{Demangled, is_mangled, origin};
-use super::go_name::GoName;
+use super::go_name::{GoName, is_type_helper};
 use super::path::{Component, Path, canonical, split_signature};
 use super::sieve::Sieve;
 
@@ -63,7 +63,7 @@ impl FromStr for Pattern {
     fn from_str(text: &str) -> Result<Self, PatternError> {
         let text = text.trim();
         let (rest, line) = split_line(text);
-        let (object, name) = match rest.split_once(':') {
+        let (object, name) = match rest.split_once(':').filter(|_| !is_type_helper(rest)) {
             Some((object, name)) if !name.starts_with(':') && !object.ends_with("[abi") => {
                 (object.trim_end().rsplit('/').next(), name.trim_start())
             }

@@ -9,10 +9,11 @@ use crate::support::{Fates, TRACER, Trace, assert_fates, has_links};
 #[ignore = "needs root: run cargo xtask test"]
 fn redis_runs_its_command_once_for_each_request() -> Result<()> {
     let server = Redis::start()?;
+    // Debian's `redis-server` is a link to a file of another name.
     let tracer = Tracer::attach(
         TRACER,
         server.pid(),
-        &["-f", "setCommand", "-f", "getCommand"],
+        &["-f", "setCommand", "-f", "redis-server:getCommand"],
     )?;
     assert_eq!(
         server.ask(&"SET k v\nGET k\nGET k\n".repeat(300))?,

@@ -69,6 +69,8 @@ fn a_pattern_needs_a_function() {
         assert_eq!(error, PatternError::NoFunction, "{text:?}");
     }
     assert_eq!(":f".parse::<Pattern>().unwrap_err(), PatternError::NoObject);
+    let in_go: Pattern = "type:.eq.main.Key".parse().unwrap();
+    assert!(in_go.object().is_none() && in_go.go.matches("type:.eq.main.Key"));
 }
 
 #[test]
