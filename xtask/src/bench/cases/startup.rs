@@ -4,7 +4,8 @@ use std::fmt::Write;
 use std::fs;
 use std::path::Path;
 use std::process::Command;
-use std::time::Instant;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use serde_json::Value;
@@ -18,12 +19,18 @@ use crate::bench::{Section, machine};
 use crate::shell::Run;
 
 const RUNS: usize = 5;
+/// The kernel goes on clearing up after a trace has ended, and makes the next one wait.
+const PAUSE: Duration = Duration::from_millis(500);
 const OSD: &str = "/usr/bin/ceph-osd";
 const OSD_FUNCTIONS: usize = 36_737;
 
 /// The medians of a time in seconds and of a size in megabytes.
-fn medians(mut each: impl FnMut() -> Result<(f64, f64)>) -> Result<(f64, f64)> {
-    let runs = (0..RUNS).map(|_| each()).collect::<Result<Vec<_>>>()?;
+fn medians(pause: Duration, mut each: impl FnMut() -> Result<(f64, f64)>) -> Result<(f64, f64)> {
+    let run = |_| {
+        thread::sleep(pause);
+        each()
+    };
+    let runs = (0..RUNS).map(run).collect::<Result<Vec<_>>>()?;
     Ok((
         median(runs.iter().map(|it| it.0)),
         median(runs.iter().map(|it| it.1)),
@@ -84,13 +91,17 @@ pub fn measure(tracer: &Path) -> Result<Section> {
     let file = copy_into(folder.path(), OSD)?;
     let lab = ceph_from(folder.path())?;
     let pid = lab.osd_pid();
-    let ours = medians(|| attach(tracer, pid, &["queue_transactions"], false))?;
+    let one_name = || attach(tracer, pid, &["queue_transactions"], false);
+    let (ours, in_a_row) = (
+        medians(PAUSE, one_name)?,
+        medians(Duration::ZERO, one_name)?,
+    );
     let function = Function {
         pid,
         file,
         symbol: "*18queue_transactions*",
     };
-    let theirs = medians(|| peak_at_first_event(&function))?;
+    let theirs = medians(PAUSE, || peak_at_first_event(&function))?;
 
     let listed = Command::new(tracer)
         .args(["list", "--format", "json", "--binary", OSD])
@@ -103,7 +114,7 @@ pub fn measure(tracer: &Path) -> Result<Section> {
         .filter_map(|it| it["symbol"].as_str());
     let symbols: Vec<_> = symbols.step_by(20).take(1000).collect();
     anyhow::ensure!(symbols.len() == 1000, "ceph-osd has too few such functions");
-    let many = medians(|| attach(tracer, pid, &symbols, true))?;
+    let many = medians(PAUSE, || attach(tracer, pid, &symbols, true))?;
     drop(lab);
     let lists = [
         seconds_to_list(tracer, OSD_FUNCTIONS)?,
@@ -113,12 +124,13 @@ pub fn measure(tracer: &Path) -> Result<Section> {
     let mut section = Section::new(
         "Starting and stopping",
         format!(
-            "On an idle ceph-osd with its debug file: the median of {RUNS} runs. bpftrace's time is to its first event. `list` reads generated libraries."
+            "On an idle ceph-osd with its debug file: the median of {RUNS} runs, {PAUSE:?} apart. bpftrace's time is to its first event. `list` reads generated libraries."
         ),
         &["Step", "seconds", "peak RSS, MB"],
     );
     for (label, (seconds, peak)) in [
         ("tracer, one bare name, to `attached`", ours),
+        ("the same, straight after another trace", in_a_row),
         ("bpftrace, the same functions by a glob", theirs),
         ("tracer, 1,000 names, attach and detach", many),
     ] {
